@@ -1,0 +1,1 @@
+//! The real MPI, whichever ABI it has.

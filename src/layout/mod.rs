@@ -1,0 +1,1 @@
+//! MPI datatypes as byte ranges.

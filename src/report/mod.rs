@@ -1,0 +1,1 @@
+//! The log, the counters and the summary.

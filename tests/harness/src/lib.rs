@@ -1,0 +1,1 @@
+//! Runs the MPI test programs under real launchers.
