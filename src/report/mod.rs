@@ -1,1 +1,40 @@
-//! The log, the counters and the summary.
+//! What the library tells its user: the log, counters, the summary at exit and NVTX ranges.
+
+mod counters;
+mod logger;
+mod output;
+mod summary;
+
+use once_cell::sync::OnceCell;
+
+pub use counters::{Pool, Route, Span, detour, fallback, held, message};
+pub use summary::{Summary, Traffic};
+
+use crate::config::{self, Mode};
+
+/// Set by [`start`].
+static SUMMARY: OnceCell<Option<summary::Request>> = OnceCell::new();
+
+/// Sets up the log. Called at the first MPI call; further calls do nothing.
+pub fn start() {
+    SUMMARY.get_or_init(|| {
+        let settings = config::get();
+        logger::install(settings);
+        if settings.mode == Mode::Off {
+            return None;
+        }
+        summary::Request::of(settings).inspect(|_| counters::start_timing())
+    });
+}
+
+/// Gives the rank in `MPI_COMM_WORLD`. Until then the process id stands for it.
+pub fn set_rank(rank: i32) {
+    output::set_rank(rank);
+}
+
+/// Writes the summary if one was asked for. Called in `MPI_Finalize`.
+pub fn finish() {
+    if let Some(Some(request)) = SUMMARY.get() {
+        request.write(&Summary::of_this_process());
+    }
+}
