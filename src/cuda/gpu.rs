@@ -1,0 +1,190 @@
+//! The library's own state in one CUDA context.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+use super::buffer::Spares;
+use super::context::{self, Entered, Primary};
+use super::device::Device;
+use super::driver::{self, Error, Result, output};
+use super::kernel::Modules;
+use super::memory::{self, Kind, Memory};
+use super::pin::Pages;
+use super::stream::{Lane, Stream};
+
+static GPUS: RwLock<Vec<Arc<Gpu>>> = RwLock::new(Vec::new());
+
+pub struct Gpu {
+    id: u64,
+    pub(super) device: Arc<Device>,
+    context: usize,
+    /// An allocation and its identity. A reset frees it, and nothing else tells that one has happened.
+    canary: (usize, u64),
+    streams: Vec<Stream>,
+    /// Where the streams say how far they have come.
+    flags: Option<Pages>,
+    pub(super) modules: Modules,
+    pub(super) spares: Spares,
+    /// Held where the memory names no context.
+    primary: Option<Primary>,
+}
+
+impl Gpu {
+    /// The GPU that holds `memory`; a fresh one after a device reset.
+    pub fn of(memory: Memory) -> Result<Arc<Gpu>> {
+        if !memory.on_device() {
+            return Err(Error::Other("host memory belongs to no GPU"));
+        }
+        let serves = |gpu: &Gpu| match memory.context {
+            0 => gpu.primary.is_some() && gpu.device.ordinal == memory.device,
+            context => gpu.context == context,
+        };
+        if let Some(gpu) = GPUS.read().iter().find(|gpu| serves(gpu) && gpu.is_live()) {
+            return Ok(gpu.clone());
+        }
+        let mut gpus = GPUS.write();
+        // Dropped last, so that a dead GPU's reference never is the primary context's last.
+        let _dead: Vec<_> = gpus.extract_if(.., |gpu| !gpu.is_live()).collect();
+        if let Some(gpu) = gpus.iter().find(|gpu| serves(gpu)) {
+            return Ok(gpu.clone());
+        }
+        let gpu = Arc::new(Gpu::start(memory)?);
+        gpus.push(gpu.clone());
+        Ok(gpu)
+    }
+
+    fn start(memory: Memory) -> Result<Gpu> {
+        static STARTED: AtomicU64 = AtomicU64::new(0);
+        let device = Device::get(memory.device)?;
+        let primary = (memory.context == 0)
+            .then(|| Primary::retain(memory.device))
+            .transpose()?;
+        let context = primary
+            .as_ref()
+            .map_or(memory.context, |primary| primary.context);
+        let _entered = context::enter(context)?;
+        // SAFETY: one output.
+        let canary = output(|address| unsafe { driver::cuMemAlloc_v2(address, 1) })?;
+        let mut gpu = Gpu {
+            id: STARTED.fetch_add(1, Ordering::Relaxed),
+            context,
+            canary: (canary, memory::buffer_id(canary)),
+            streams: Vec::new(),
+            flags: device
+                .maps_host_memory
+                .then(|| Pages::pinned(4096).ok())
+                .flatten(),
+            modules: Modules::default(),
+            spares: Spares::default(),
+            device,
+            primary,
+        };
+        for lane in Lane::ALL {
+            let flag = gpu
+                .flags
+                .as_ref()
+                .map(|pages| pages.address() + 128 * lane as usize);
+            gpu.streams.push(Stream::create(flag)?);
+        }
+        Ok(gpu)
+    }
+
+    /// Never the same for two, also across a reset.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// False after a device reset, and once the driver has shut down.
+    pub fn is_live(&self) -> bool {
+        let (address, id) = self.canary;
+        id != 0 && memory::buffer_id(address) == id
+    }
+
+    pub fn uuid(&self) -> [u8; 16] {
+        self.device.uuid
+    }
+
+    pub fn multiprocessors(&self) -> u32 {
+        self.device.multiprocessors
+    }
+
+    pub fn free_bytes(&self) -> Result<usize> {
+        let _entered = self.enter()?;
+        // SAFETY: two outputs.
+        output(|free| unsafe { driver::cuMemGetInfo_v2(free, &mut 0) })
+    }
+
+    /// Until told otherwise, the card is taken to be shared.
+    pub fn set_shared(&self, other_ranks_use_it: bool) {
+        self.device
+            .shared
+            .store(other_ranks_use_it, Ordering::Relaxed);
+    }
+
+    /// Whether a kernel has to wait for the driver to switch from another rank's context.
+    pub fn time_sliced(&self) -> bool {
+        self.device.is_shared() && !self.device.under_mps
+    }
+
+    /// Describes plain device memory of this GPU.
+    pub fn memory(&self) -> Memory {
+        Memory {
+            kind: Kind::Device,
+            device: self.device.ordinal,
+            context: self.context,
+        }
+    }
+
+    /// Whether this GPU's kernels may read and write `memory`.
+    pub fn reaches(&self, memory: Memory) -> bool {
+        match memory.kind {
+            Kind::Host | Kind::Pinned => memory == Memory::PINNED && self.device.maps_host_memory,
+            Kind::Pool | Kind::Vmm => memory.device == self.device.ordinal,
+            Kind::Device | Kind::Managed => memory.context == self.context,
+        }
+    }
+
+    pub(super) fn stream(&self, lane: Lane) -> &Stream {
+        &self.streams[lane as usize]
+    }
+
+    /// Every use of a handle goes through here: after a reset, the driver crashes on them.
+    pub(super) fn enter(&self) -> Result<Entered> {
+        if self.is_live() {
+            context::enter(self.context)
+        } else {
+            Err(Error::Reset)
+        }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        let Ok(entered) = self.enter() else { return };
+        self.streams
+            .drain(..)
+            .for_each(|stream| stream.destroy(&entered));
+        self.modules.unload(&entered);
+        self.spares.free(&entered);
+        self.flags
+            .take()
+            .into_iter()
+            .for_each(|pages| pages.unpin(&entered));
+        // SAFETY: allocated in `start`, and used for nothing.
+        let _ = unsafe { driver::cuMemFree_v2(self.canary.0) };
+    }
+}
+
+/// Lets go of every GPU. Safe after the driver has shut down.
+pub fn shutdown() {
+    for gpu in std::mem::take(&mut *GPUS.write()) {
+        // A process that exits with a kernel running can take its MPS server down with it.
+        if let Ok(entered) = gpu.enter() {
+            for stream in &gpu.streams {
+                let _ = stream.synchronize(&entered);
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The kernels' generators.
+
+use super::Kernel;
+
+/// Every kernel of the library. `kernel.ptx(target)` is the text that the driver gets.
+pub static ALL: &[&Kernel] = &[];
