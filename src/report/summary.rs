@@ -54,6 +54,25 @@ impl Summary {
         }
     }
 
+    /// Adds other ranks to these.
+    pub fn add(&mut self, other: &Self) {
+        let sum = |total: &mut u64, more| *total = total.saturating_add(more);
+        sum(&mut self.ranks, other.ranks);
+        for (name, traffic) in &other.routes {
+            let total = self.routes.entry(name.clone()).or_default();
+            sum(&mut total.messages, traffic.messages);
+            sum(&mut total.bytes, traffic.bytes);
+            total.seconds += traffic.seconds;
+        }
+        for (cause, &count) in &other.fallbacks {
+            sum(self.fallbacks.entry(cause.clone()).or_default(), count);
+        }
+        for (name, &bytes) in &other.peak_bytes {
+            let peak = self.peak_bytes.entry(name.clone()).or_default();
+            *peak = bytes.max(*peak);
+        }
+    }
+
     /// One line.
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every key is a string")
@@ -80,7 +99,7 @@ impl fmt::Display for Summary {
             writeln!(f, "fallbacks: none")?;
         }
         for (cause, count) in &self.fallbacks {
-            writeln!(f, "fallback: {cause} ({count} times)")?;
+            writeln!(f, "fallback: {count} x {cause}")?;
         }
         Ok(())
     }
