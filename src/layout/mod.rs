@@ -1,8 +1,14 @@
 //! MPI datatypes as byte ranges (MPI 4.1, chapter 5).
 
+mod definition;
+mod homes;
 mod list;
 mod region;
+#[cfg(test)]
+pub(crate) mod samples;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

@@ -24,7 +24,7 @@ pub struct Region {
 pub struct Strided {
     pub address: usize,
     pub block: usize,
-    pub stride: usize,
+    pub stride: isize,
 }
 
 impl Region {
@@ -108,7 +108,7 @@ impl Region {
                 Some(Strided {
                     address,
                     block: body.size,
-                    stride: *stride as usize,
+                    stride: *stride,
                 })
             }
             _ => None,
