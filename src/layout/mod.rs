@@ -1,7 +1,11 @@
 //! MPI datatypes as byte ranges (MPI 4.1, chapter 5).
 
+mod buffer;
+mod cache;
+mod decode;
 mod definition;
 mod homes;
+mod inquiry;
 mod list;
 mod region;
 #[cfg(test)]
@@ -9,9 +13,14 @@ pub(crate) mod samples;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod twin;
 
 use std::ops::Range;
 
+pub use buffer::{describe, is_predefined, locate, packed_twin, size};
+pub use cache::{forget, forget_all};
+pub use decode::MOST_LEVELS;
+pub use twin::Twin;
 pub use region::{Region, Strided};
 pub use shape::{Entry, Form, Node, Overflow, Shape};
 
@@ -24,9 +33,10 @@ pub struct Layout {
     extent: isize,
     /// Set only in the copy made for a message that lies in several allocations.
     homes: Vec<Home>,
+    mixed: bool,
 }
 
-/// A range of addresses in which all of a message's data is in the same memory.
+/// A device allocation that holds part of a message.
 #[derive(Clone, Debug)]
 pub struct Home {
     pub addresses: Range<usize>,
@@ -39,6 +49,7 @@ impl Layout {
             shape,
             extent,
             homes: Vec::new(),
+            mixed: false,
         }
     }
 

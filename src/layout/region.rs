@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Form, Home, Layout, Node, Overflow};
+use super::{Form, Home, Layout, Node, Overflow, Shape};
 use crate::cuda::Memory;
 
 #[derive(Clone, Debug)]
@@ -55,6 +55,22 @@ impl Region {
             layout: Some(layout.clone()),
             memory,
         })
+    }
+
+    /// A shape that lies in the device allocations `homes` and, with `on_host`, also outside them.
+    /// It keeps its layout even if it has no gaps, since no copy may cross an allocation's end.
+    pub fn scattered(address: usize, shape: Shape, homes: Vec<Home>, on_host: bool) -> Region {
+        let memory = homes[0].memory;
+        Region {
+            address,
+            bytes: shape.size(),
+            layout: Some(Arc::new(Layout {
+                mixed: on_host || homes.iter().any(|home| home.memory != memory),
+                homes,
+                ..Layout::new(shape, 0)
+            })),
+            memory,
+        }
     }
 
     /// The first `bytes` packed bytes, or all if there are fewer.
@@ -115,13 +131,14 @@ impl Region {
         }
     }
 
-    /// Where the parts lie, by rising address. Empty if all lie in one allocation or on the host.
+    /// The device allocations under the region, by rising address. Empty if it lies in only one,
+    /// or only on the host.
     pub fn homes(&self) -> &[Home] {
         self.layout.as_ref().map_or(&[], |layout| &layout.homes)
     }
 
-    /// Whether no one processor reaches every part: some lie on the host, or on another GPU.
+    /// Whether parts lie in other memory than `memory`: on the host, say, or on another GPU.
     pub fn is_mixed(&self) -> bool {
-        self.homes().len() > 1
+        self.layout.as_ref().is_some_and(|layout| layout.mixed)
     }
 }
