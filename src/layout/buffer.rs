@@ -1,5 +1,6 @@
 //! From the buffer, count and datatype of an MPI call to a region.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::cache::{self, Known};
@@ -64,7 +65,11 @@ fn locate_derived(mpi: &Mpi, address: usize, count: i64, known: &Known) -> Memor
     // Only addresses of separate variables can put device memory between two ends on the host.
     if bounds.len() >= RESERVATION && (address == 0 || known.facts.may_join_variables(mpi)) {
         let probes = known.probes(mpi).unwrap_or_default();
-        if let Some(memory) = probes.iter().map(|&at| classify(at)).find(|m| m.on_device()) {
+        if let Some(memory) = probes
+            .iter()
+            .map(|&at| classify(at))
+            .find(|m| m.on_device())
+        {
             return memory;
         }
     }
@@ -101,7 +106,7 @@ fn surveyed(
     layout: &Arc<Layout>,
 ) -> std::result::Result<Region, Overflow> {
     let shape = layout.elements(count)?;
-    let (allocations, on_host) = homes::survey(&shape, address, cuda::allocation);
+    let (allocations, on_host) = homes::survey(&shape, address, device_allocation);
     match (&allocations[..], on_host) {
         ([], _) => return Region::of(address, count, layout, Memory::HOST),
         ([_], false) => {
@@ -111,10 +116,17 @@ fn surveyed(
         }
         _ => {}
     }
-    let home = |addresses: std::ops::Range<usize>| Home {
+    let home = |addresses: Range<usize>| Home {
         memory: cuda::classify(addresses.start),
         addresses,
     };
     let homes: Vec<Home> = allocations.into_iter().map(home).collect();
     Ok(Region::scattered(address, shape, homes, on_host))
+}
+
+fn device_allocation(address: usize) -> Option<Range<usize>> {
+    // Device memory whose range the driver does not tell must still not pass for the host's.
+    let block = address - address % RESERVATION;
+    let range = || cuda::allocation(address).unwrap_or(block..block + RESERVATION);
+    cuda::classify(address).on_device().then(range)
 }

@@ -12,9 +12,9 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::decode::{Decoded, decode};
+use super::homes;
 use super::inquiry::Facts;
 use super::twin::{self, Twin};
-use super::homes;
 use crate::abi::{Error, Handle, Mpi, Result};
 use crate::real;
 
@@ -77,7 +77,10 @@ fn other(mpi: &Mpi, datatype: Handle) -> Result<Arc<Known>> {
     });
     if known.facts.is_named(mpi) {
         let mut filled = slots(datatype).map(|slot| slot.get_or_init(|| known.clone()));
-        return Ok(filled.find(|k| k.handle == datatype).unwrap_or(&known).clone());
+        return Ok(filled
+            .find(|k| k.handle == datatype)
+            .unwrap_or(&known)
+            .clone());
     }
     twin::free_unused(mpi);
     // SAFETY: a valid type and key. The value is the handle, and is never used as a pointer.

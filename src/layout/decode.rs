@@ -97,7 +97,9 @@ impl Decoder<'_> {
         let signature = match (&contents.definition, &old[..]) {
             (Definition::Blocks { lengths, .. }, [_, _, ..]) => {
                 let members = old.iter().enumerate();
-                Signature::sequence(members.map(|(n, old)| old.signature.times(*nth_or_only(lengths, n))))
+                Signature::sequence(
+                    members.map(|(n, old)| old.signature.times(*nth_or_only(lengths, n))),
+                )
             }
             _ => old[0].signature.times(facts.size / old[0].layout.size()),
         };

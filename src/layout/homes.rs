@@ -64,8 +64,8 @@ impl<F: FnMut(Range<isize>, bool) -> bool> Divider<F> {
             span.end += copies.reach().max(0);
         }
         let close = |copies: &Copies| copies.stride.unsigned_abs() < RESERVATION;
-        let whole =
-            span.len() < RESERVATION || (inner.len() < RESERVATION && self.copies.iter().all(close));
+        let whole = span.len() < RESERVATION
+            || (inner.len() < RESERVATION && self.copies.iter().all(close));
         if span.len() == 1 {
             (self.settled)(span, true);
             return;

@@ -65,7 +65,11 @@ impl Envelope {
 
     fn is_predefined(&self, mpi: &Mpi) -> bool {
         let n = &mpi.numbers;
-        let unnamed = [n.combiner_f90_real, n.combiner_f90_complex, n.combiner_f90_integer];
+        let unnamed = [
+            n.combiner_f90_real,
+            n.combiner_f90_complex,
+            n.combiner_f90_integer,
+        ];
         // Only MPI_COMBINER_VALUE_INDEX, which older headers lack, has two types and no number.
         let value_and_index = self.types == 2 && self.integers + self.counts == 0;
         self.combiner == n.combiner_named || unnamed.contains(&self.combiner) || value_and_index
@@ -82,12 +86,22 @@ pub fn release(mpi: &Mpi, datatype: Handle) {
 impl Facts {
     pub fn of(datatype: Handle) -> Result<Facts> {
         let envelope = Envelope::of(datatype)?;
-        let [mut size, mut lower, mut extent, mut true_lower, mut true_extent] = [0isize; 5];
+        let [
+            mut size,
+            mut lower,
+            mut extent,
+            mut true_lower,
+            mut true_extent,
+        ] = [0isize; 5];
         // SAFETY: a valid handle, and `MPI_Count` outputs.
         unsafe {
             real!(Type_size_x(datatype, &mut size))?;
             real!(Type_get_extent_x(datatype, &mut lower, &mut extent))?;
-            real!(Type_get_true_extent_x(datatype, &mut true_lower, &mut true_extent))?;
+            real!(Type_get_true_extent_x(
+                datatype,
+                &mut true_lower,
+                &mut true_extent
+            ))?;
         }
         Ok(Facts {
             size: size.try_into().map_err(|_| Overflow)?,
@@ -109,7 +123,11 @@ impl Facts {
     /// Whether the constructor is one by which programs join separate variables.
     pub fn may_join_variables(&self, mpi: &Mpi) -> bool {
         let n = &mpi.numbers;
-        let joining = [n.combiner_struct, n.combiner_hindexed, n.combiner_hindexed_block];
+        let joining = [
+            n.combiner_struct,
+            n.combiner_hindexed,
+            n.combiner_hindexed_block,
+        ];
         let wrapping = [n.combiner_resized, n.combiner_dup, n.combiner_contiguous];
         joining.contains(&self.envelope.combiner) || wrapping.contains(&self.envelope.combiner)
     }
@@ -127,17 +145,33 @@ impl Facts {
         let mut integers = vec![0i32; *ni];
         let (mut addresses, mut counts) = (vec![0isize; *na], vec![0isize; *nc]);
         let mut types = mpi.handle_array(*nt);
-        let (i, a, c) = (integers.as_mut_ptr(), addresses.as_mut_ptr(), counts.as_mut_ptr());
+        let (i, a, c) = (
+            integers.as_mut_ptr(),
+            addresses.as_mut_ptr(),
+            counts.as_mut_ptr(),
+        );
         let t = types.address();
         let large = LARGE_ENVELOPE.exists();
         let originals = mpi.abi == Abi::OpenMpi && !large && OPEN_MPI_CONTENTS.exists();
         // SAFETY: each array has the length that the envelope gave.
         unsafe {
             if large {
-                real!(Type_get_contents_c(datatype, *ni, *na, *nc, *nt, i, a, c, t))?;
+                real!(Type_get_contents_c(
+                    datatype, *ni, *na, *nc, *nt, i, a, c, t
+                ))?;
             } else if originals {
                 let (ni, na, nt) = (ni.word(), na.word(), nt.word());
-                let words = [datatype.0, 1, ni, i.word(), na, a.word(), nt, t, combiner.word()];
+                let words = [
+                    datatype.0,
+                    1,
+                    ni,
+                    i.word(),
+                    na,
+                    a.word(),
+                    nt,
+                    t,
+                    combiner.word(),
+                ];
                 OPEN_MPI_CONTENTS.call(&words)?;
             } else {
                 real!(Type_get_contents(datatype, *ni, *na, *nt, i, a, t))?;
@@ -162,7 +196,9 @@ impl Facts {
         })?;
         Ok(Contents {
             definition,
-            old: (0..self.envelope.types).map(|index| types.get(index)).collect(),
+            old: (0..self.envelope.types)
+                .map(|index| types.get(index))
+                .collect(),
             owned: !originals,
         })
     }
@@ -193,7 +229,11 @@ fn definition(mpi: &Mpi, combiner: i32, mut arguments: Arguments) -> Option<Defi
     let n = &mpi.numbers;
     let is = |these: &[i32]| these.contains(&combiner);
     let one_length = is(&[n.combiner_indexed_block, n.combiner_hindexed_block]);
-    let in_bytes = !is(&[n.combiner_vector, n.combiner_indexed, n.combiner_indexed_block]);
+    let in_bytes = !is(&[
+        n.combiner_vector,
+        n.combiner_indexed,
+        n.combiner_indexed_block,
+    ]);
     Some(if is(&[n.combiner_dup, n.combiner_resized]) {
         Definition::Same
     } else if is(&[n.combiner_contiguous]) {

@@ -79,7 +79,8 @@ fn all_alike(parts: &[Shape]) -> bool {
 
 /// Joins each run with those that continue it. `None` if there are none.
 fn join_runs(parts: &[Shape]) -> Option<Vec<Shape>> {
-    let touch = |a: &Shape, b: &Shape| a.node.is_run() && b.node.is_run() && a.span().end == b.offset;
+    let touch =
+        |a: &Shape, b: &Shape| a.node.is_run() && b.node.is_run() && a.span().end == b.offset;
     if !parts.windows(2).any(|pair| touch(&pair[0], &pair[1])) {
         return None;
     }

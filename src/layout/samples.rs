@@ -82,7 +82,8 @@ impl Sample {
                 bytes.extend(old[0].elements(0, 1));
                 for _ in 0..rng.usize(1..4) {
                     let (axis, indices) = axis(rng);
-                    let along = |&index: &usize| bytes.iter().map(move |b| b + index as isize * step);
+                    let along =
+                        |&index: &usize| bytes.iter().map(move |b| b + index as isize * step);
                     bytes = indices.iter().flat_map(along).collect();
                     step *= axis.size as isize;
                     axes.push(axis);
@@ -108,12 +109,20 @@ impl Sample {
 }
 
 fn small_count(rng: &mut Rng) -> usize {
-    if rng.usize(0..20) == 0 { 0 } else { rng.usize(1..4) }
+    if rng.usize(0..20) == 0 {
+        0
+    } else {
+        rng.usize(1..4)
+    }
 }
 
 /// From one block to the next: often exactly the block's length, so that runs merge.
 fn step(rng: &mut Rng, length: usize, extent: isize, in_bytes: bool) -> isize {
-    let elements = if rng.bool() { length as isize } else { rng.isize(-6..7) };
+    let elements = if rng.bool() {
+        length as isize
+    } else {
+        rng.isize(-6..7)
+    };
     match in_bytes {
         true if rng.usize(0..6) == 0 => rng.isize(-50..50),
         true => elements * extent,
@@ -133,5 +142,8 @@ fn axis(rng: &mut Rng) -> (Axis, Vec<usize>) {
     let (block, processes) = (rng.usize(1..5), rng.usize(1..4));
     let coordinate = rng.usize(0..processes);
     let indices = (0..size).filter(|index| index / block % processes == coordinate);
-    (Axis::dealt(size, block, processes, coordinate), indices.collect())
+    (
+        Axis::dealt(size, block, processes, coordinate),
+        indices.collect(),
+    )
 }

@@ -72,13 +72,20 @@ fn random_types_agree_with_their_type_maps() {
         let end = rng.usize(0..=region.bytes);
         let start = rng.usize(0..=end);
         let cut = region.truncated(end);
-        assert_eq!(offsets(&cut, start..end), expected[start..end], "seed {seed}");
+        assert_eq!(
+            offsets(&cut, start..end),
+            expected[start..end],
+            "seed {seed}"
+        );
         if let Some(rows) = cut.strided() {
             let place = |byte: usize| {
                 (rows.address + byte % rows.block).wrapping_sub(BASE) as isize
                     + (byte / rows.block) as isize * rows.stride
             };
-            assert!((0..end).map(place).eq(expected[..end].iter().copied()), "seed {seed}");
+            assert!(
+                (0..end).map(place).eq(expected[..end].iter().copied()),
+                "seed {seed}"
+            );
             strided += 1;
         }
     }
@@ -105,7 +112,10 @@ fn every_spelling_of_a_face_is_one_strided_level() {
         stride: 128,
     };
     for definition in [vector, face, blocks(1, pairs.collect(), false)] {
-        assert_eq!(region(&build(definition, &double()), 1).strided(), Some(expected));
+        assert_eq!(
+            region(&build(definition, &double()), 1).strided(),
+            Some(expected)
+        );
     }
 }
 
@@ -165,10 +175,13 @@ fn every_allocation_under_a_message_is_found() {
         assert_eq!(found, expected, "seed {seed}");
 
         let on_device = expected.iter().any(Option::is_some);
-        let probed = probes(&layout.shape).iter().any(|probe| home(probe).is_some());
+        let probed = probes(&layout.shape)
+            .iter()
+            .any(|probe| home(probe).is_some());
         assert_eq!(probed, on_device, "seed {seed}");
         let ends = [bytes.iter().min(), bytes.iter().max()];
-        sandwiches += usize::from(on_device && ends.iter().flatten().all(|end| home(end).is_none()));
+        sandwiches +=
+            usize::from(on_device && ends.iter().flatten().all(|end| home(end).is_none()));
     }
     assert!(sandwiches > 50, "{sandwiches}");
 }

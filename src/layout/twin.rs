@@ -245,7 +245,13 @@ impl Builder<'_> {
         let (lengths, offsets, types) = (lengths.as_ptr(), offsets.as_ptr(), types.address());
         // SAFETY: three arrays of `members.len()` items, and a handle output.
         let padded = self.mpi.new_handle(|out| unsafe {
-            real!(Type_create_struct(members.len(), lengths, offsets, types, out))
+            real!(Type_create_struct(
+                members.len(),
+                lengths,
+                offsets,
+                types,
+                out
+            ))
         })?;
         self.made.push(padded);
         // SAFETY: a valid type, two `MPI_Aint` values and a handle output.
