@@ -6,26 +6,25 @@ use crate::error::{self, *};
 use crate::settings::{MULTIPROCESSORS, SETTINGS, THREADS_PER_MULTIPROCESSOR};
 use std::ffi::{CString, c_char};
 
-export!(
-    always,
+export_always!(
     fn cuInit(flags: u32) {
         require(flags == 0, INVALID_VALUE)?;
         driver::start()
-    },
+    }
     fn cuDriverGetVersion(version: Out<i32>) {
         version.set(SETTINGS.version)
-    },
+    }
     fn cuGetErrorName(code: i32, name: Out<*const c_char>) {
         error_name(code, name)
-    },
+    }
     fn cuGetErrorString(code: i32, text: Out<*const c_char>) {
         error_name(code, text)
-    },
+    }
     fn cuGetProcAddress(name: Text, function: Out<usize>, version: i32, _flags: u64) {
         let found = entry_point(name.get()?, version);
         function.set(found)?;
         require(found != 0, NOT_FOUND)
-    },
+    }
     fn cuGetProcAddress_v2(
         name: Text,
         function: Out<usize>,

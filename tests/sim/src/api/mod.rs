@@ -4,17 +4,24 @@ use crate::error::{INVALID_VALUE, Result};
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-/// Exports functions that need an initialised driver, or with `always`, ones that do not.
-macro_rules! export {
-    (always, $($functions:tt)*) => { export!(@(Ok(())) $($functions)*); };
-    (@$state:tt $($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+macro_rules! export_when {
+    ($state:expr; $($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) $body:block)*) => {$(
         $(#[$doc])*
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($arg: $type),*) -> i32 {
             crate::api::enter(stringify!($name), $state, || $body)
         }
     )*};
-    ($($functions:tt)*) => { export!(@(crate::driver::running()) $($functions)*); };
+}
+
+/// Exports functions that need an initialised driver.
+macro_rules! export {
+    ($($functions:tt)*) => { export_when!(crate::driver::running(); $($functions)*); };
+}
+
+/// Exports functions that work before `cuInit`.
+macro_rules! export_always {
+    ($($functions:tt)*) => { export_when!(Ok(()); $($functions)*); };
 }
 
 mod allocate;
