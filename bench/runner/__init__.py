@@ -1,0 +1,1 @@
+"""Runs the benchmark and reports on it."""

@@ -1,0 +1,268 @@
+"""Runs contestants over rows. A hang or a crash costs the row that it happened in."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .card import Mps
+from .launches import Launch
+from .processes import Command, Process
+from .results import BY_HAND, MPISTAGE, Result, Run
+from .rows import Row
+
+PYTHON_RALLY = Path(__file__).resolve().parent.parent / "program" / "rally.py"
+START_SECONDS = 30
+EXIT_SECONDS = 5
+MOST_FAILURES = 5
+# Peers make one copy per block of a vector type, which can take many seconds per message.
+PEER_VECTOR_SECONDS = 0.7
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    launch: str = "host"
+    environment: Mapping[str, str] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    language: str = "C"
+
+
+@dataclass
+class Options:
+    library: Path
+    programs: Path
+    output: Path
+    peers: list[str]
+    batch_ms: float
+    limit: float
+    total: float
+    rows: re.Pattern[str]
+    largest: int
+    ranks: list[int]
+    variants: list[str]
+    applications: Path
+    verdicts: Path | None
+
+
+class Session:
+    def __init__(
+        self, run: Run, options: Options, launches: Mapping[str, Launch]
+    ) -> None:
+        self.run, self.options, self.launches = run, options, launches
+        self.started = time.monotonic()
+        self.suite = self.card = ""
+        self.mps: Mps | None = None
+
+    def seconds_left(self) -> float:
+        return self.started + self.options.total - time.monotonic()
+
+    def preload(self, **settings: str) -> dict[str, str]:
+        return {"LD_PRELOAD": str(self.options.library), **settings}
+
+    def mpistage(self, **settings: str) -> Contestant:
+        return Contestant(MPISTAGE, environment=self.preload(**settings))
+
+    def by_hand(self) -> Contestant:
+        return Contestant(BY_HAND, flags=("--by-hand",))
+
+    def peers(self) -> list[Contestant]:
+        return [Contestant(name, name) for name in self.options.peers]
+
+    def wanted(self, row: Row) -> bool:
+        return row.size <= self.options.largest and bool(
+            self.options.rows.search(row.text)
+        )
+
+    def wanted_ranks(self, *counts: int) -> list[int]:
+        return [
+            count
+            for count in counts
+            if not self.options.ranks or count in self.options.ranks
+        ]
+
+    def record(
+        self,
+        setting: str,
+        contestant: str,
+        row: tuple[str, str],
+        status: str,
+        values: Mapping[str, float] | None = None,
+        note: str = "",
+    ) -> None:
+        """`row` is its text and its group."""
+        self.run.results.append(
+            Result(
+                self.suite,
+                self.card,
+                setting,
+                contestant,
+                *row,
+                status,
+                {**(values or {})},
+                note,
+            )
+        )
+
+    def finished(self, what: str, since: float) -> None:
+        self.run.save(self.options.output)
+        seconds = time.monotonic() - since
+        print(
+            f"[{self.card} {what} {seconds:.1f}s]", end=" ", file=sys.stderr, flush=True
+        )
+
+    def time(
+        self,
+        contestant: Contestant,
+        rows: Sequence[Row],
+        ranks: int = 2,
+        setting: str = "",
+    ) -> None:
+        rows = [row for row in rows if self.wanted(row)]
+        if rows:
+            since = time.monotonic()
+            Heat(self, contestant, rows, ranks, setting).run()
+            self.finished(f"{setting} {contestant.name}".strip(), since)
+
+
+class Heat:
+    """One contestant over a list of rows, in as many jobs as its failures make necessary."""
+
+    def __init__(
+        self,
+        session: Session,
+        contestant: Contestant,
+        rows: list[Row],
+        ranks: int,
+        setting: str,
+    ) -> None:
+        self.session, self.contestant, self.ranks, self.setting = (
+            session,
+            contestant,
+            ranks,
+            setting,
+        )
+        self.launch = session.launches[contestant.launch]
+        self.left = rows
+        self.init_us = 0.0
+
+    def program(self) -> list[Path]:
+        folder = self.session.options.programs
+        if self.contestant.language == "mpi4py":
+            return [Path(sys.executable), PYTHON_RALLY, folder / "libmpibench.so"]
+        build = (
+            "fortran"
+            if self.contestant.language == "Fortran"
+            else self.launch.installation
+        )
+        return [folder / f"mpibench-{build}"]
+
+    def command(self) -> Command:
+        options = self.session.options
+        words = [
+            *map(str, self.program()),
+            *self.contestant.flags,
+            f"--batch-ms={options.batch_ms}",
+            f"--kernels={options.programs / 'kernels.ptx'}",
+            *(row.text for row in self.left),
+        ]
+        return self.launch.command(self.ranks, words, self.contestant.environment)
+
+    def limit(self) -> float:
+        row, limit = self.left[0], self.session.options.limit
+        crawls = (
+            self.launch.peer
+            and row.case == "vector"
+            and not self.contestant.environment
+        )
+        return min(limit, PEER_VECTOR_SECONDS) if crawls else limit
+
+    def settle(
+        self, row: Row, status: str, values: dict[str, float], note: str = ""
+    ) -> None:
+        self.left.remove(row)
+        name = self.contestant.name
+        self.session.record(
+            self.setting, name, (row.text, row.group), status, values, note
+        )
+
+    def give_up(self, status: str, note: str) -> None:
+        for row in list(self.left):
+            self.settle(row, status, {}, note)
+
+    def run(self) -> None:
+        for path in (Path(self.launch.words[0]), *self.program()):
+            if path.is_absolute() and not path.exists():
+                self.give_up("unsupported", f"{path.name} is not installed or built")
+        mps, failures = self.session.mps, 0
+        while self.left:
+            if failures == MOST_FAILURES or self.session.seconds_left() <= 0:
+                self.give_up("skipped", "too many failures, or out of time")
+                return
+            if (problem := self.job()) is not None:
+                if not mps:
+                    self.give_up("crashed", f"did not start: {problem}")
+                    return
+                mps.restart()
+                mps = None
+            failures += 1
+
+    def job(self) -> str | None:
+        """Settles at least one row, or returns what a job that never started said."""
+        ready, operations, batch_limit = False, 1.0, 0.0
+        with Process(self.command()) as process:
+            process.allow(min(START_SECONDS + self.ranks, self.session.seconds_left()))
+            for line in process.lines():
+                if not line.startswith("@ {") or not line.endswith("}"):
+                    process.remember(line)
+                    continue
+                event = json.loads(line[2:])
+                kind = event.pop("event")
+                if kind == "batch":
+                    operations, batch_limit = event["operations"], self.limit()
+                elif kind == "result":
+                    batch_limit = 0
+                    self.result(event)
+                else:
+                    ready = True
+                    self.ready(event)
+                between_rows = (
+                    2 * self.session.options.limit if self.left else EXIT_SECONDS
+                )
+                process.allow(
+                    min(batch_limit or between_rows, self.session.seconds_left())
+                )
+        if self.session.seconds_left() <= 0:
+            return None
+        if not ready:
+            return process.said()
+        if not self.left:
+            if process.timed_out or process.popen.returncode:
+                print(f"\n{self.contestant.name} did not exit cleanly", file=sys.stderr)
+            self.session.run.results[-1].note = process.said()
+        elif process.timed_out and batch_limit:
+            self.timed_out(1e6 * batch_limit / operations, process.said())
+        else:
+            self.settle(self.left[0], "crashed", {}, process.said())
+        return None
+
+    def ready(self, event: dict[str, Any]) -> None:
+        self.init_us = event["init_us"]
+        if event["mps"] == int(not self.session.mps) and not self.session.run.simulated:
+            state = "on" if event["mps"] else "off"
+            print(f"\nwarning: the driver says that MPS is {state}", file=sys.stderr)
+
+    def result(self, event: dict[str, Any]) -> None:
+        del event["row"]
+        status = event.pop("status")
+        self.settle(self.left[0], status, {**event, "init_us": self.init_us})
+
+    def timed_out(self, us: float, note: str) -> None:
+        row = self.left[0]
+        self.settle(row, "timeout", {"us": us}, note)
+        for twin in [twin for twin in self.left if twin.near == row.text]:
+            self.settle(twin, "skipped", {}, f"{row.label} timed out")
