@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 
 use toml::de::{DeTable, DeValue};
@@ -66,9 +67,16 @@ pub(super) fn parse(text: &str) -> Parsed {
         })
         .collect();
     entries.sort_by_key(|entry| entry.line);
-    let fault = errors.first().map(|error| {
-        let line = line_of(error.span().map_or(0, |span| span.start));
-        (line, error.message().to_owned())
+    // `mode = off` and `pinned_limit = 64M` are not TOML, but can mean only one thing.
+    let is_bare_word = |span: &Range<usize>| {
+        let word = text.get(span.clone()).unwrap_or_default();
+        let is_value = || table.get_ref().values().any(|value| value.span() == *span);
+        let is_plain = |c: char| c.is_alphanumeric() || " ./_-%~".contains(c);
+        !word.is_empty() && word.chars().all(is_plain) && is_value()
+    };
+    let fault = errors.iter().find_map(|error| {
+        let span = error.span().unwrap_or_default();
+        (!is_bare_word(&span)).then(|| (line_of(span.start), error.message().to_owned()))
     });
     Parsed { entries, fault }
 }

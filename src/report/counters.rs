@@ -1,6 +1,7 @@
 //! Counts of messages, fallbacks and memory. They always run; the clock runs only for a summary.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -8,7 +9,7 @@ use std::time::Instant;
 use log::Level;
 use parking_lot::Mutex;
 
-use super::Traffic;
+use super::{Traffic, nvtx};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -28,7 +29,11 @@ impl Route {
 
     /// Its name in a summary.
     pub fn name(self) -> &'static str {
-        ["native", "staged", "express_host", "express_device"][self as usize]
+        self.c_name().to_str().unwrap_or_default()
+    }
+
+    pub(super) fn c_name(self) -> &'static CStr {
+        [c"native", c"staged", c"express_host", c"express_device"][self as usize]
     }
 }
 
@@ -76,12 +81,13 @@ pub(super) fn start_timing() {
     TIMING.store(true, Relaxed);
 }
 
-/// A message in flight: it is timed until this is dropped.
+/// A message in flight: it is timed, and is an NVTX range, until this is dropped.
 #[must_use = "the message is timed until the span is dropped"]
 #[derive(Debug)]
 pub struct Span {
     route: Route,
     started: Option<Instant>,
+    _range: Option<nvtx::Range>,
 }
 
 impl Drop for Span {
@@ -104,6 +110,7 @@ pub fn message(route: Route, bytes: usize) -> Span {
     Span {
         route,
         started: TIMING.load(Relaxed).then(Instant::now),
+        _range: nvtx::Range::start(route, bytes),
     }
 }
 
@@ -157,7 +164,8 @@ impl Pool {
     }
 }
 
-pub(super) fn fallbacks() -> BTreeMap<String, u64> {
+/// How often each cause has led to a slower route.
+pub fn fallbacks() -> BTreeMap<String, u64> {
     let counts = FALLBACKS.lock();
     counts.iter().map(|(&c, &n)| (c.to_owned(), n)).collect()
 }

@@ -2,12 +2,13 @@
 
 mod counters;
 mod logger;
+mod nvtx;
 mod output;
 mod summary;
 
 use once_cell::sync::OnceCell;
 
-pub use counters::{Pool, Route, Span, detour, fallback, held, message};
+pub use counters::{Pool, Route, Span, detour, fallback, fallbacks, held, message};
 pub use summary::{Summary, Traffic};
 
 use crate::config::{self, Mode};
@@ -22,6 +23,9 @@ pub fn start() {
         logger::install(settings);
         if settings.mode == Mode::Off {
             return None;
+        }
+        if settings.nvtx {
+            nvtx::attach();
         }
         summary::Request::of(settings).inspect(|_| counters::start_timing())
     });

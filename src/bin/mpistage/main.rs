@@ -1,5 +1,6 @@
 //! The `mpistage` command.
 
+mod driver;
 mod info;
 mod library;
 mod merge;

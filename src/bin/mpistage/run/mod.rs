@@ -5,7 +5,7 @@ mod launcher;
 pub mod preload;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
@@ -73,7 +73,7 @@ pub fn command(mut words: Vec<OsString>) -> Result<Command> {
 }
 
 /// Why `name` could not be started, in words that say what to do.
-pub fn cause(name: &OsString, error: &io::Error) -> String {
+pub fn cause(name: &OsStr, error: &io::Error) -> String {
     if error.kind() != ErrorKind::NotFound {
         error.to_string()
     } else if program::find(name).is_ok() {
