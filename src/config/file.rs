@@ -50,6 +50,8 @@ pub(super) fn read(source: &FileSource) -> io::Result<Option<String>> {
 }
 
 pub(super) fn parse(text: &str) -> Parsed {
+    // Text pasted from a web page has no-break spaces, which an error message could not show.
+    let text = &text.replace('\u{a0}', " ");
     let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count();
     // A recovering parse lets `mode = "off"` count whatever else is wrong.
     let (table, errors) = DeTable::parse_recoverable(text);
@@ -68,11 +70,13 @@ pub(super) fn parse(text: &str) -> Parsed {
         .collect();
     entries.sort_by_key(|entry| entry.line);
     // `mode = off` and `pinned_limit = 64M` are not TOML, but can mean only one thing.
-    let is_bare_word = |span: &Range<usize>| {
-        let word = text.get(span.clone()).unwrap_or_default();
-        let is_value = || table.get_ref().values().any(|value| value.span() == *span);
+    let is_bare_word = |fault: &Range<usize>| {
         let is_plain = |c: char| c.is_alphanumeric() || " ./_-%~".contains(c);
-        !word.is_empty() && word.chars().all(is_plain) && is_value()
+        let mut spans = table.get_ref().values().map(|value| value.span());
+        spans
+            .find(|span| span.contains(&fault.start))
+            .and_then(|span| text.get(span))
+            .is_some_and(|word| word.chars().all(is_plain))
     };
     let fault = errors.iter().find_map(|error| {
         let span = error.span().unwrap_or_default();

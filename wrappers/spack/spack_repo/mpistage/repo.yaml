@@ -1,0 +1,3 @@
+repo:
+  namespace: mpistage
+  api: v2.0
