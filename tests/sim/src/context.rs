@@ -100,5 +100,10 @@ pub fn reset(driver: &mut Guard, handle: usize) -> Result {
         other.peers.retain(|&peer| peer != handle);
     }
     driver.events.retain(|_, event| event.context != handle);
+    let Driver {
+        modules, functions, ..
+    } = &mut **driver;
+    modules.retain(|_, context| *context != handle);
+    functions.retain(|_, (module, _)| modules.contains_key(module));
     MEMORY.write().free_context(handle)
 }

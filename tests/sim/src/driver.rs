@@ -2,13 +2,14 @@
 
 use crate::context::Context;
 use crate::error::*;
+use crate::ptx::Kernel;
 use crate::queue::{Event, Stream};
 use crate::settings::SETTINGS;
 use crate::work::Work;
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{LazyLock, Once};
+use std::sync::{Arc, LazyLock, Once};
 
 #[derive(Default)]
 pub struct Driver {
@@ -17,6 +18,10 @@ pub struct Driver {
     pub primaries: HashMap<usize, usize>,
     pub streams: BTreeMap<usize, Stream>,
     pub events: HashMap<usize, Event>,
+    /// The context of each module.
+    pub modules: HashMap<usize, usize>,
+    /// The module and the code of each function.
+    pub functions: HashMap<usize, (usize, Arc<Kernel>)>,
     pub graphs: HashMap<usize, Vec<Work>>,
 }
 

@@ -12,6 +12,7 @@ mod driver;
 mod error;
 mod faults;
 mod memory;
+mod ptx;
 mod queue;
 mod settings;
 mod work;

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, die};
 use crate::memory::{Kind, MEMORY, Memory};
+use crate::ptx::Grid;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -24,6 +25,7 @@ pub enum Work {
         to: Side,
         shape: Shape,
     },
+    Kernel(Box<Grid>),
     Write(Word, u64),
     Await(Word, u64, Condition),
     Free(usize),
@@ -168,6 +170,7 @@ impl Work {
                     }
                 }
             }
+            Work::Kernel(grid) => return grid.step(),
             Work::Write(word, value) => {
                 let memory = MEMORY.read();
                 // SAFETY: `pointer` checked the word, and submission its alignment.

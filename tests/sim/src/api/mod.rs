@@ -30,6 +30,7 @@ mod copy;
 mod device;
 mod graph;
 mod ipc;
+mod module;
 mod pointer;
 mod stream;
 mod vmm;
