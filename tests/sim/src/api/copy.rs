@@ -84,14 +84,20 @@ export!(
     fn cuMemcpyDtoDAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) {
         line((to, DEVICE), (from, DEVICE), bytes, Some(stream))
     }
-    fn cuMemcpyPeer(to: usize, _to: usize, from: usize, _from: usize, bytes: usize) {
+    fn cuMemcpyPeer(
+        to: usize,
+        _to_context: usize,
+        from: usize,
+        _from_context: usize,
+        bytes: usize,
+    ) {
         line((to, DEVICE), (from, DEVICE), bytes, None)
     }
     fn cuMemcpyPeerAsync(
         to: usize,
-        _to: usize,
+        _to_context: usize,
         from: usize,
-        _from: usize,
+        _from_context: usize,
         bytes: usize,
         stream: usize,
     ) {

@@ -145,7 +145,7 @@ fn attribute(which: i32, bus: u8) -> Result<i32> {
         92..=94 => (SETTINGS.version < 12000).into(),
         122 | 123 if SETTINGS.version >= 11070 => 1,
         133 if SETTINGS.version >= 12030 => SETTINGS.mps.into(),
-        1..=119 => 0,
+        _ if (1..=119).contains(&which) => 0,
         120..=147 if SETTINGS.version >= 12030 => 0,
         _ => return Err(INVALID_VALUE),
     })

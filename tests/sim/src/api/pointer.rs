@@ -39,6 +39,12 @@ export!(
             INVALID_VALUE,
         )
     }
+    /// Not in NVIDIA's driver. It lets a test double reach device memory as a network card does.
+    fn cuSimHostAlias(alias: Out<usize>, address: usize) {
+        let memory = MEMORY.read();
+        let found = memory.find(address).filter(|found| !found.kind.is_host());
+        alias.set(found.ok_or(INVALID_VALUE)?.backing(address))
+    }
     fn cuMemGetAddressRange_v2(start: Out<usize>, bytes: Out<usize>, address: usize) {
         crate::driver::lock().current()?;
         let range = MEMORY.read().find(address).ok_or(NOT_FOUND)?.range.clone();

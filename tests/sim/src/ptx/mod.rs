@@ -11,7 +11,7 @@ mod tests;
 mod thread;
 
 pub use grid::{Grid, Launch};
-pub use parse::{Module, parse};
+pub use parse::parse;
 use std::ops::Range;
 
 /// An index into a thread's registers, which also hold special registers and immediates.

@@ -1,3 +1,4 @@
+use super::parse::Module;
 use super::thread::Fault;
 use super::*;
 use crate::memory::{self, Allocation, Kind, MEMORY, View};
