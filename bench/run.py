@@ -30,6 +30,8 @@ GPU_SUITES: dict[str, Callable[[Session], None]] = {
     "verdicts": suites.verdicts,
     "lammps": applications.lammps,
     "arrays": applications.arrays,
+    "gromacs": applications.gromacs,
+    "petsc": applications.petsc,
 }
 CPU_SUITE = "cpu-lammps"
 
@@ -111,7 +113,7 @@ def add_time_arguments(parser: argparse.ArgumentParser) -> None:
         "--applications",
         type=absolute,
         default=TARGET / "applications",
-        help="holds lammps/",
+        help="holds lammps/, gromacs/ and petsc/",
     )
     add("--verdicts", type=absolute, help="verdicts: use these, and do not run doctor")
     add("--against", type=Path, help="quick: the earlier run to compare with")

@@ -8,7 +8,7 @@
 
 #include "bench.h"
 
-enum { TAG = 1, WINDOW = 32, THREADS = 4, NEIGHBOURS = 26 };
+enum { TAG = 1, WINDOW = 32, BACKLOG = 64, THREADS = 4, NEIGHBOURS = 26 };
 
 static int partner(void) { return job.rank ^ 1; }
 static bool serves(void) { return job.rank % 2 == 0; }
@@ -103,9 +103,13 @@ static void send_window(const Row *row, long i, MPI_Request *requests) {
     char acknowledgement;
     for (int m = 0; m < row->count; m++) copy_out(row, i, m * step, row->bytes);
     copies_wait(row);
-    for (int m = 0; m < row->count; m++)
+    for (int m = 0; m < row->count; m++) {
         MPI_Isend(outgoing(row, i) + m * step, (int)row->bytes, MPI_BYTE, partner(), TAG, MPI_COMM_WORLD,
                   &requests[m]);
+        /* Open MPI's own time per send grows with its backlog. This drains it and keeps the requests. */
+        for (int sent = m % BACKLOG != BACKLOG - 1; !sent;)
+            MPI_Request_get_status(requests[m], &sent, MPI_STATUS_IGNORE);
+    }
     MPI_Waitall(row->count, requests, MPI_STATUSES_IGNORE);
     MPI_Recv(&acknowledgement, 1, MPI_BYTE, partner(), TAG + 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }

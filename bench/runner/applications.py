@@ -5,6 +5,7 @@ import re
 import shutil
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ LAMMPS_INPUTS = {"lj": "", "eam": "", "rhodo": "neigh half newton on"}
 JOB_SECONDS = 40
 # Atomic additions reorder sums from run to run. Stale halos move the energies by about 1%.
 THERMO_TOLERANCE = 1e-4
+GROMACS_TOLERANCE = 1e-3  # single precision
 CPU_PAIRS = 9
 
 
@@ -134,19 +136,92 @@ def lammps(session: Session) -> None:
             lammps_input(session, script, ranks, unaided)
 
 
+def record_verdicts(
+    session: Session, setting: str, outcome: Outcome, *names: str
+) -> None:
+    """For programs that check themselves, and print a line such as `CuPy: ok`."""
+    verdicts = dict(
+        re.findall(r"^(\w+): (ok|wrong|unsupported)$", outcome.output, re.MULTILINE)
+    )
+    for name in names:
+        status = verdicts.get(name, "crashed")
+        if outcome.status != "ok" and status in ("ok", "crashed"):
+            status = outcome.status
+        note = "" if status == "ok" else outcome.summary
+        session.record(setting, MPISTAGE, (name, "checked"), status, note=note)
+
+
+def petsc(session: Session) -> None:
+    program = [str(session.options.applications / "petsc" / "poisson")]
+    program += ["-dm_vec_type", "cuda", "-dm_mat_type", "aijcusparse"]
+    for ranks in session.wanted_ranks(2, 4):
+        since = time.monotonic()
+        outcome = launch(session, "host", ranks, program, session.preload())
+        record_verdicts(session, f"{ranks} ranks", outcome, "PETSc")
+        session.finished(f"PETSc on {ranks}", since)
+
+
+def last_energies(log: str) -> dict[str, list[float]]:
+    """The last step's energies in a GROMACS log: lines of names and values, 15 columns each."""
+    block = log.partition("A V E R A G E S")[0].rpartition("Energies (kJ/mol)")[2]
+    lines = block.strip("\n").partition("\n\n")[0].splitlines()
+    energies = {
+        names[at : at + 15].strip(): values[at : at + 15]
+        for names, values in zip(lines[::2], lines[1::2], strict=False)
+        for at in range(0, len(values), 15)
+    }
+    wanted = ("Potential", "Kinetic En.")
+    return {name: [float(energies[name])] for name in wanted if name in energies}
+
+
+def gromacs(session: Session) -> None:
+    """A box of water on two particle ranks and one PME rank, all on the GPU."""
+    since, gmx = (
+        time.monotonic(),
+        str(session.options.applications / "gromacs/bin/gmx_mpi"),
+    )
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def step(ranks: int, words: str, environment: Mapping[str, str]) -> Outcome:
+            return launch(
+                session, "host", ranks, [gmx, *words.split()], environment, folder
+            )
+
+        def simulate(name: str, environment: Mapping[str, str]) -> tuple[Outcome, str]:
+            placement = (
+                "-nb gpu -pme gpu -update gpu -npme 1 -ntomp 1 -notunepme -dlb no"
+            )
+            outcome = step(
+                3, f"mdrun -s topol.tpr -deffnm {name} {placement}", environment
+            )
+            log = folder / f"{name}.log"
+            return outcome, log.read_text(errors="replace") if log.exists() else ""
+
+        for source in ("water.mdp", "water.top"):
+            shutil.copy(PROGRAMS / source, folder)
+        step(1, "solvate -cs spc216.gro -box 5.58618 -p water.top -o water.gro", {})
+        step(1, "grompp -f water.mdp -c water.gro -p water.top", {})
+        wanted = last_energies(
+            simulate("staged", {"GMX_DISABLE_DIRECT_GPU_COMM": "1"})[1]
+        )
+        outcome, log = simulate("direct", session.preload())
+    status, values = outcome.status, {}
+    if status == "ok" and wanted and "enabling direct GPU communication" in log:
+        values = {"deviation": deviation(last_energies(log), wanted)}
+        status = "ok" if values["deviation"] <= GROMACS_TOLERANCE else "wrong"
+    elif status == "ok":
+        status = "unchecked"
+    note = "" if status == "ok" else outcome.summary
+    session.record("3 ranks", MPISTAGE, ("GROMACS", "checked"), status, values, note)
+    session.finished("GROMACS", since)
+
+
 def arrays(session: Session) -> None:
     since = time.monotonic()
     program = [sys.executable, str(PROGRAMS / "arrays.py")]
     outcome = launch(session, "host", 2, program, session.preload())
-    verdicts = dict(
-        re.findall(r"^(\w+): (ok|wrong|unsupported)$", outcome.output, re.MULTILINE)
-    )
-    for library in ("CuPy", "Numba", "PyTorch"):
-        status = verdicts.get(
-            library, "crashed" if outcome.status == "ok" else outcome.status
-        )
-        note = "" if status == "ok" else outcome.summary
-        session.record("", MPISTAGE, (library, "arrays"), status, note=note)
+    record_verdicts(session, "2 ranks", outcome, "CuPy", "Numba", "PyTorch")
     session.finished("arrays", since)
 
 

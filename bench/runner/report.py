@@ -243,6 +243,8 @@ REPORTS: dict[str, Callable[[Run], list[Table]]] = {
     "limits": limits,
     "lammps": lammps,
     "arrays": checked,
+    "gromacs": checked,
+    "petsc": checked,
     "cpu-lammps": cpu_lammps,
 }
 
