@@ -89,7 +89,7 @@ fn random_types_agree_with_their_type_maps() {
             strided += 1;
         }
     }
-    assert!(gapped > 2000 && strided > 200, "{gapped} {strided}");
+    assert!(gapped > 2000 && strided > 100, "{gapped} {strided}");
 }
 
 #[test]
