@@ -114,6 +114,24 @@ impl Region {
         node.walk(origin, range, &mut visit);
     }
 
+    /// Like [`Region::walk`] over all of it, but each run lies in one of the homes or in none.
+    pub fn walk_homes(&self, mut visit: impl FnMut(usize, usize, Option<&Home>)) {
+        let homes = self.homes();
+        self.walk(0..self.bytes, |mut address, bytes| {
+            let end = address + bytes;
+            while address < end {
+                let next = homes.get(homes.partition_point(|home| home.addresses.end <= address));
+                let (stop, home) = match next {
+                    Some(home) if home.addresses.start <= address => (home.addresses.end, next),
+                    Some(home) => (home.addresses.start, None),
+                    None => (end, None),
+                };
+                visit(address, stop.min(end) - address, home);
+                address = stop;
+            }
+        });
+    }
+
     pub fn strided(&self) -> Option<Strided> {
         if self.layout.is_none() || !self.homes().is_empty() {
             return None;
