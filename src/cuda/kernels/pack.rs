@@ -55,7 +55,15 @@ impl Arguments {
     pub fn words(&self) -> [u64; 7 + 2 * LEVELS] {
         let linear = self.linear.wrapping_sub(self.start);
         let unpack = self.unpack.into();
-        let head = [self.origin, linear, self.start, self.end, self.word, unpack, self.table];
+        let head = [
+            self.origin,
+            linear,
+            self.start,
+            self.end,
+            self.word,
+            unpack,
+            self.table,
+        ];
         let levels = self.levels.iter().flat_map(|l| [l.size, l.stride as usize]);
         let mut all = head.into_iter().chain(levels);
         std::array::from_fn(|_| all.next().unwrap_or(0) as u64)

@@ -61,7 +61,11 @@ impl Costs<'_> {
     }
 
     fn of(&self, engine: Engine, enough: f64) -> f64 {
-        let switch = if self.time_sliced { CONTEXT_SWITCH } else { 0.0 };
+        let switch = if self.time_sliced {
+            CONTEXT_SWITCH
+        } else {
+            0.0
+        };
         let bytes = self.bytes as f64;
         match engine {
             Engine::Kernel => KERNEL + switch,

@@ -19,7 +19,9 @@ struct Share {
 /// `linear` is contiguous host memory.
 pub fn gather(region: &Region, linear: &Region) -> Result<Transfer> {
     let shares = shares(region);
-    let copies = shares.iter().map(|s| transfer::copy(&s.region, &s.packed.region));
+    let copies = shares
+        .iter()
+        .map(|s| transfer::copy(&s.region, &s.packed.region));
     let copies = all(copies)?;
     let (region, linear) = (region.clone(), linear.address);
     Ok(copies.then(move || {
@@ -32,7 +34,9 @@ pub fn gather(region: &Region, linear: &Region) -> Result<Transfer> {
 pub fn scatter(linear: &Region, region: &Region) -> Result<Transfer> {
     let shares = shares(region);
     interleave(Direction::Unpack, region, &shares, linear.address);
-    let copies = shares.iter().map(|s| transfer::copy(&s.packed.region, &s.region));
+    let copies = shares
+        .iter()
+        .map(|s| transfer::copy(&s.packed.region, &s.region));
     Ok(all(copies)?.keeping(shares))
 }
 

@@ -39,7 +39,9 @@ pub fn copy(from: &Region, to: &Region) -> Result<Transfer> {
     let on_one_gpu = gpu.reaches(other.memory) && !on_host && !from.is_mixed() && !to.is_mixed();
     if other.layout.is_some() || !(on_host || on_one_gpu) {
         let scratch = on_one_gpu.then(|| Bounce::on_device(&gpu, from.bytes).ok());
-        let bounce = scratch.flatten().unwrap_or_else(|| Bounce::on_host(&gpu, from.bytes));
+        let bounce = scratch
+            .flatten()
+            .unwrap_or_else(|| Bounce::on_host(&gpu, from.bytes));
         let to = to.clone();
         let first = transfer::copy(from, &bounce.region)?;
         return Ok(first.then(move || Ok(transfer::copy(&bounce.region, &to)?.keeping(bounce))));

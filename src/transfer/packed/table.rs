@@ -37,7 +37,10 @@ pub fn on_device(gpu: &Arc<Gpu>, node: &Arc<Node>) -> Result<Arc<Buffer>> {
     if let Some(buffer) = TABLES.lock().touch(key) {
         return Ok(buffer);
     }
-    let bytes: Vec<u8> = encode(node).into_iter().flat_map(u64::to_ne_bytes).collect();
+    let bytes: Vec<u8> = encode(node)
+        .into_iter()
+        .flat_map(u64::to_ne_bytes)
+        .collect();
     // Freeing device memory may wait for the device, so it happens outside the lock.
     let evicted = TABLES.lock().make_room(bytes.len());
     drop(evicted);
@@ -70,7 +73,10 @@ impl Tables {
         let mut held = bytes + tables.values().map(|table| table.bytes).sum::<usize>();
         while held > MOST_BYTES || tables.len() >= MOST_TABLES {
             let oldest = tables.iter().min_by_key(|(_, table)| table.last_use);
-            let Some(table) = oldest.map(|(&key, _)| key).and_then(|key| tables.remove(&key)) else {
+            let Some(table) = oldest
+                .map(|(&key, _)| key)
+                .and_then(|key| tables.remove(&key))
+            else {
                 break;
             };
             held -= table.bytes;
@@ -109,10 +115,13 @@ impl Encoder {
             Form::Repeat { stride, body, .. } => self.copies(NodeKind::Repeat, body, &[*stride]),
             Form::Scatter { offsets, body } => self.copies(NodeKind::Scatter, body, offsets),
             Form::List(entries) => {
-                self.words.extend([NodeKind::List as u64, entries.len() as u64]);
-                self.words.extend(entries.iter().map(|entry| entry.start as u64));
+                self.words
+                    .extend([NodeKind::List as u64, entries.len() as u64]);
+                self.words
+                    .extend(entries.iter().map(|entry| entry.start as u64));
                 let pairs = self.words.len();
-                self.words.extend(entries.iter().flat_map(|entry| [entry.offset as u64, RUN]));
+                self.words
+                    .extend(entries.iter().flat_map(|entry| [entry.offset as u64, RUN]));
                 for (index, entry) in entries.iter().enumerate() {
                     self.words[pairs + 2 * index + 1] = self.link(&entry.body);
                 }

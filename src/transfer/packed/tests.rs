@@ -17,9 +17,16 @@ fn message(rng: &mut Rng) -> (Region, Vec<usize>) {
     let sample = Sample::random(rng, depth);
     let count = rng.usize(1..6);
     let whole = Region::of(BASE, count, &Arc::new(sample.layout.clone()), Memory::HOST).unwrap();
-    let bytes = if rng.bool() { whole.bytes } else { rng.usize(0..=whole.bytes) };
+    let bytes = if rng.bool() {
+        whole.bytes
+    } else {
+        rng.usize(0..=whole.bytes)
+    };
     let addresses = sample.elements(BASE as isize, count).take(bytes);
-    (whole.truncated(bytes), addresses.map(|address| address as usize).collect())
+    (
+        whole.truncated(bytes),
+        addresses.map(|address| address as usize).collect(),
+    )
 }
 
 #[test]
@@ -63,7 +70,10 @@ fn the_cpu_writes_the_map_and_nothing_else() {
             address: (memory as usize + region.address).wrapping_sub(region.span().start),
             ..region.truncated(bytes)
         };
-        let (from, to) = (placed(&from, source.as_ptr()), placed(&to, target.as_mut_ptr()));
+        let (from, to) = (
+            placed(&from, source.as_ptr()),
+            placed(&to, target.as_mut_ptr()),
+        );
         super::copy(&from, &to).unwrap().wait().unwrap();
         assert_eq!(target, expected, "seed {seed}");
         tried += usize::from(bytes > 0);
@@ -92,8 +102,16 @@ fn a_table_grows_with_the_definition() {
 #[test]
 fn the_engine_is_the_one_that_was_measured_to_be_cheapest() {
     use Engine::{Kernel, Rectangles, Runs, Span};
-    let rows = |width: usize, pitch| Shape::run(width).repeated((512 << 10) / width, pitch).unwrap();
-    let face = Shape::run(8).repeated(256, 2064).unwrap().repeated(256, 2064 * 258).unwrap();
+    let rows = |width: usize, pitch| {
+        Shape::run(width)
+            .repeated((512 << 10) / width, pitch)
+            .unwrap()
+    };
+    let face = Shape::run(8)
+        .repeated(256, 2064)
+        .unwrap()
+        .repeated(256, 2064 * 258)
+        .unwrap();
     let choose = |shape: &Shape, path, time_sliced, engines: &[Engine]| {
         let costs = Costs {
             node: &shape.node,
@@ -114,7 +132,12 @@ fn the_engine_is_the_one_that_was_measured_to_be_cheapest() {
     ] {
         let chosen = [false, true].map(|time_sliced| {
             [
-                choose(&shape, Path::ToHost, time_sliced, &[Kernel, Rectangles, Span]),
+                choose(
+                    &shape,
+                    Path::ToHost,
+                    time_sliced,
+                    &[Kernel, Rectangles, Span],
+                ),
                 choose(&shape, Path::FromHost, time_sliced, &[Kernel, Rectangles]),
             ]
         });

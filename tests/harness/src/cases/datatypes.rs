@@ -27,7 +27,11 @@ pub fn cases(suite: &mut Suite) {
             .singleton()
             .env("CUDA_SIM_CALLS", "calls")
             .env("CUDA_SIM_CALLER", "libmpistage");
-        suite.add(&format!("few_copies/{name}"), &DEBIAN[..1], counted.check(few_copies));
+        suite.add(
+            &format!("few_copies/{name}"),
+            &DEBIAN[..1],
+            counted.check(few_copies),
+        );
     }
 
     for (seed, (name, calls)) in [
@@ -49,21 +53,38 @@ pub fn cases(suite: &mut Suite) {
         let variants = &[Variant::Auto, Variant::Mps];
         suite.variants(name, on, variants, failing(random(40, 1000 * (seed + 1))));
         if calls.contains("Kernel") {
-            suite.add(&format!("{name}/allocations"), on, failing(part("allocations")));
+            suite.add(
+                &format!("{name}/allocations"),
+                on,
+                failing(part("allocations")),
+            );
         }
     }
 
     suite.long(|suite| {
         let variants = &[Variant::Auto, Variant::Mps, Variant::Stage];
-        suite.variants("random_long", ALL, variants, random(3000, 10_000).timeout(1200));
-        suite.variants("huge_element", DEBIAN, both_routes, part("huge_element").timeout(600));
+        suite.variants(
+            "random_long",
+            ALL,
+            variants,
+            random(3000, 10_000).timeout(1200),
+        );
+        suite.variants(
+            "huge_element",
+            DEBIAN,
+            both_routes,
+            part("huge_element").timeout(600),
+        );
     });
 }
 
 /// Each part moves tens of thousands of blocks.
 fn few_copies(outcome: &Outcome) -> Result<()> {
     let calls = std::fs::read_to_string(outcome.dir.path().join("calls"))?;
-    ensure!(calls.contains("cuMemcpy") || calls.contains("cuLaunchKernel"), "nothing was moved");
+    ensure!(
+        calls.contains("cuMemcpy") || calls.contains("cuLaunchKernel"),
+        "nothing was moved"
+    );
     for line in calls.lines().filter(|line| line.starts_with("cuMemcpy")) {
         let count: usize = line.split(' ').nth(1).unwrap_or_default().parse()?;
         ensure!(count < 256, "too many copies: {line}");
