@@ -11,6 +11,7 @@ use super::device::Device;
 use super::driver::{self, Error, Result, output};
 use super::kernel::Modules;
 use super::memory::{self, Kind, Memory};
+use super::mover::LazyMover;
 use super::pin::Pages;
 use super::stream::{Lane, Stream};
 
@@ -27,6 +28,7 @@ pub struct Gpu {
     flags: Option<Pages>,
     pub(super) modules: Modules,
     pub(super) spares: Spares,
+    pub(super) mover: LazyMover,
     /// Held where the memory names no context.
     primary: Option<Primary>,
 }
@@ -78,6 +80,7 @@ impl Gpu {
                 .flatten(),
             modules: Modules::default(),
             spares: Spares::default(),
+            mover: LazyMover::default(),
             device,
             primary,
         };
@@ -123,6 +126,10 @@ impl Gpu {
             .store(other_ranks_use_it, Ordering::Relaxed);
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.device.is_shared()
+    }
+
     /// Whether a kernel has to wait for the driver to switch from another rank's context.
     pub fn time_sliced(&self) -> bool {
         self.device.is_shared() && !self.device.under_mps
@@ -166,6 +173,7 @@ impl Drop for Gpu {
         self.streams
             .drain(..)
             .for_each(|stream| stream.destroy(&entered));
+        self.mover.free(&entered);
         self.modules.unload(&entered);
         self.spares.free(&entered);
         self.flags

@@ -95,14 +95,12 @@ impl Queue {
         function.launch(self.step(), blocks, threads, parameters, &self.entered)
     }
 
-    /// Stores `value` once the steps so far have ended: from the stream if the word is pinned, else after
-    /// waiting for them.
-    pub fn publish(&mut self, word: &'static AtomicU64, pinned: bool, value: u64) -> Result<()> {
+    /// Stores `value` in a word of pinned memory once the steps so far have ended.
+    pub fn publish(&mut self, word: &'static AtomicU64, value: u64) -> Result<()> {
         self.unfinished = true;
-        if !(pinned
-            && self
-                .stream()
-                .write(word.as_ptr() as usize, value, &self.entered))
+        if !self
+            .stream()
+            .write(word.as_ptr() as usize, value, &self.entered)
         {
             self.stream().synchronize(&self.entered)?;
             word.store(value, Ordering::Release);
