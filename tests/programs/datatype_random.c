@@ -181,7 +181,8 @@ static side random_side(void) {
 static void choose_memory(side *s, uint64_t *own) {
     s->kind = random_below(own, 2) ? DEVICE : random_below(own, KINDS);
     s->skew = random_below(own, 4) ? 0 : random_below(own, 16);
-    s->from_bottom = !random_below(own, 5);
+    /* Not where MPI moves the data itself: Open MPI 5.0 misplaces long blocks of some structs. */
+    s->from_bottom = !random_below(own, 5) && s->kind >= DEVICE && !host_only();
 }
 
 /* Returns whether the message ended inside an element. */
