@@ -18,7 +18,10 @@ from .rows import Row
 PYTHON_RALLY = Path(__file__).resolve().parent.parent / "program" / "rally.py"
 START_SECONDS = 30
 EXIT_SECONDS = 5
-MOST_FAILURES = 5
+MOST_FAILURES = 6
+# Launchers take a second or two to end a job after a crash.
+FATAL_SIGNAL = re.compile("Process received signal|Caught signal")
+BACKTRACE_SECONDS = 0.2
 # Peers make one copy per block of a vector type, which can take many seconds per message.
 PEER_VECTOR_SECONDS = 0.7
 
@@ -148,7 +151,10 @@ class Heat:
         )
         self.launch = session.launches[contestant.launch]
         self.left = rows
-        self.init_us = 0.0
+        self.init_us: float | None = None  # known once the job is ready
+        self.timeout_us: float | None = (
+            None  # what the running batch counts as, if it hangs
+        )
 
     def program(self) -> list[Path]:
         folder = self.session.options.programs
@@ -213,56 +219,56 @@ class Heat:
 
     def job(self) -> str | None:
         """Settles at least one row, or returns what a job that never started said."""
-        ready, operations, batch_limit = False, 1.0, 0.0
+        self.init_us = self.timeout_us = None
         with Process(self.command()) as process:
             process.allow(min(START_SECONDS + self.ranks, self.session.seconds_left()))
             for line in process.lines():
-                if not line.startswith("@ {") or not line.endswith("}"):
-                    process.remember(line)
+                if line.startswith("@ {") and line.endswith("}"):
+                    seconds = self.note_event(json.loads(line[2:]))
+                    process.allow(min(seconds, self.session.seconds_left()))
                     continue
-                event = json.loads(line[2:])
-                kind = event.pop("event")
-                if kind == "batch":
-                    operations, batch_limit = event["operations"], self.limit()
-                elif kind == "result":
-                    batch_limit = 0
-                    self.result(event)
-                else:
-                    ready = True
-                    self.ready(event)
-                between_rows = (
-                    2 * self.session.options.limit if self.left else EXIT_SECONDS
-                )
-                process.allow(
-                    min(batch_limit or between_rows, self.session.seconds_left())
-                )
+                process.remember(line)
+                if FATAL_SIGNAL.search(line):
+                    self.timeout_us = None
+                    process.allow(BACKTRACE_SECONDS)
         if self.session.seconds_left() <= 0:
             return None
-        if not ready:
+        if self.init_us is None:
             return process.said()
         if not self.left:
             if process.timed_out or process.popen.returncode:
-                print(f"\n{self.contestant.name} did not exit cleanly", file=sys.stderr)
+                name = self.contestant.name
+                print(f"\n{name} did not exit cleanly", file=sys.stderr)
             self.session.run.results[-1].note = process.said()
-        elif process.timed_out and batch_limit:
-            self.timed_out(1e6 * batch_limit / operations, process.said())
+        elif process.timed_out and self.timeout_us:
+            self.lose_row("timeout", {"us": self.timeout_us}, process.said())
         else:
-            self.settle(self.left[0], "crashed", {}, process.said())
+            self.lose_row("crashed", {}, process.said())
         return None
 
-    def ready(self, event: dict[str, Any]) -> None:
-        self.init_us = event["init_us"]
-        if event["mps"] == int(not self.session.mps) and not self.session.run.simulated:
-            state = "on" if event["mps"] else "off"
+    def note_event(self, event: dict[str, Any]) -> float:
+        """Returns the seconds that the job may take until its next event."""
+        kind, self.timeout_us = event.pop("event"), None
+        if kind == "batch":
+            self.timeout_us = 1e6 * self.limit() / event["operations"]
+            return self.limit()
+        if kind == "result":
+            del event["row"]
+            status = event.pop("status")
+            self.settle(self.left[0], status, {**event, "init_us": self.init_us or 0})
+        else:
+            self.init_us = event["init_us"]
+            self.check_mps(event["mps"])
+        return 2 * self.session.options.limit if self.left else EXIT_SECONDS
+
+    def check_mps(self, reported: int) -> None:
+        if reported == int(not self.session.mps) and not self.session.run.simulated:
+            state = "on" if reported else "off"
             print(f"\nwarning: the driver says that MPS is {state}", file=sys.stderr)
 
-    def result(self, event: dict[str, Any]) -> None:
-        del event["row"]
-        status = event.pop("status")
-        self.settle(self.left[0], status, {**event, "init_us": self.init_us})
-
-    def timed_out(self, us: float, note: str) -> None:
+    def lose_row(self, status: str, values: dict[str, float], note: str) -> None:
+        """Its twin of random size would cost as much again, and is left out."""
         row = self.left[0]
-        self.settle(row, "timeout", {"us": us}, note)
+        self.settle(row, status, values, note)
         for twin in [twin for twin in self.left if twin.near == row.text]:
-            self.settle(twin, "skipped", {}, f"{row.label} timed out")
+            self.settle(twin, "skipped", {})
