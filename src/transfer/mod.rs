@@ -4,6 +4,7 @@
 mod combine;
 mod copy;
 mod handle;
+mod packed;
 mod put;
 mod slot;
 mod take;
@@ -11,21 +12,9 @@ mod take;
 pub use combine::{Operand, combine};
 pub use copy::copy;
 pub use handle::{Transfer, Work};
+pub use packed::forget_tables;
 pub use put::put;
 pub use slot::{Place, Progress, Slot};
 pub use take::take;
 
 pub use crate::cuda::{Element, Op, Reduction};
-
-mod packed {
-    use crate::cuda::{Error, Queue, Result};
-    use crate::layout::Region;
-
-    pub fn copy(_: &Region, _: &Region) -> Result<super::Transfer> {
-        Err(Error::Other("layouts cannot be copied yet"))
-    }
-
-    pub fn enqueue(_: &mut Queue, _: &Region, _: &Region) -> Result<bool> {
-        Ok(false)
-    }
-}

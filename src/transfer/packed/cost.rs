@@ -5,6 +5,7 @@
 use std::ops::ControlFlow;
 
 use super::rectangles;
+use crate::cuda::tuning;
 use crate::layout::Node;
 
 const CONTEXT_SWITCH: f64 = 145_000.0;
@@ -17,8 +18,6 @@ const BYTE_ON_BUS: f64 = 1.0 / 52.0;
 const BYTE_ON_CPU: f64 = 1.0 / 9.0;
 /// An estimate: a load, a store and a share of a cache miss.
 const RUN_ON_CPU: f64 = 2.0;
-/// The driver makes a plain copy to the device of up to this size in the context, like a kernel.
-const INLINE_BYTES: usize = 24 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -86,7 +85,7 @@ impl Costs<'_> {
         };
         let _ = rectangles::cover(0, self.node, self.bytes, &mut |rectangle| {
             cost += FURTHER_CALL + rectangle.rows as f64 * per_row;
-            let inline = rectangle.rows == 1 && rectangle.width <= INLINE_BYTES;
+            let inline = rectangle.rows == 1 && rectangle.width <= tuning().two_row_bytes;
             if self.path == Path::OnDevice || (self.path == Path::FromHost && inline) {
                 cost += std::mem::take(&mut switch);
             }

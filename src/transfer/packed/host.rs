@@ -39,7 +39,7 @@ pub fn copy(from: &Region, to: &Region) {
 }
 
 /// Copies the packed bytes `range` of a host region to the address `to`.
-pub fn gather(from: &Region, range: Range<usize>, mut to: usize) {
+fn gather(from: &Region, range: Range<usize>, mut to: usize) {
     from.walk(range, |address, bytes| {
         copy_run(to, address, bytes);
         to += bytes;
@@ -47,7 +47,7 @@ pub fn gather(from: &Region, range: Range<usize>, mut to: usize) {
 }
 
 /// Fills the packed bytes `range` of a host region from the address `from`.
-pub fn scatter(mut from: usize, to: &Region, range: Range<usize>) {
+fn scatter(mut from: usize, to: &Region, range: Range<usize>) {
     to.walk(range, |address, bytes| {
         copy_run(address, from, bytes);
         from += bytes;

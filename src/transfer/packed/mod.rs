@@ -11,7 +11,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use host::{gather, scatter};
+pub use table::forget_tables;
 
 use self::device::{Direction, Job};
 use crate::cuda::{Buffer, Gpu, Memory, Queue, Result};

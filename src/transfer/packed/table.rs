@@ -57,6 +57,12 @@ pub fn on_device(gpu: &Arc<Gpu>, node: &Arc<Node>) -> Result<Arc<Buffer>> {
     Ok(buffer)
 }
 
+/// Gives the tables' device memory back, when MPI is finalised.
+pub fn forget_tables() {
+    let tables = std::mem::take(&mut TABLES.lock().by_node_and_gpu);
+    drop(tables);
+}
+
 impl Tables {
     fn touch(&mut self, key: (usize, u64)) -> Option<Arc<Buffer>> {
         self.clock += 1;
@@ -65,10 +71,11 @@ impl Tables {
         Some(table.buffer.clone())
     }
 
-    /// Takes out the tables of freed types, and then the least recently used.
+    /// Takes out the tables of freed types and reset GPUs, and then the least recently used.
     fn make_room(&mut self, bytes: usize) -> Vec<Table> {
         let tables = &mut self.by_node_and_gpu;
-        let freed = tables.extract_if(|_, table| table.node.strong_count() == 0);
+        let freed = tables
+            .extract_if(|_, table| table.node.strong_count() == 0 || !table.buffer.gpu().is_live());
         let mut evicted: Vec<Table> = freed.map(|(_, table)| table).collect();
         let mut held = bytes + tables.values().map(|table| table.bytes).sum::<usize>();
         while held > MOST_BYTES || tables.len() >= MOST_TABLES {
