@@ -6,7 +6,7 @@
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <unistd.h>
 
 typedef int CUresult;
 typedef int CUdevice;
@@ -85,7 +85,7 @@ static inline void *driver_symbol(const char *name) {
     void *symbol = driver ? dlsym(driver, name) : NULL;
     if (!symbol) {
         fprintf(stderr, "FAIL: no %s in the CUDA driver: %s\n", name, dlerror());
-        exit(1);
+        _exit(1);
     }
     return symbol;
 }
@@ -106,7 +106,7 @@ static inline void *driver_symbol(const char *name) {
         CUresult result_ = CU_TRY(function, __VA_ARGS__);                                          \
         if (result_) {                                                                             \
             fprintf(stderr, "FAIL %s:%d: %s gave %d\n", __FILE__, __LINE__, #function, result_);   \
-            exit(1);                                                                               \
+            _exit(1);                                                                              \
         }                                                                                          \
     } while (0)
 

@@ -240,7 +240,10 @@ impl Job {
         } else {
             mpi.launcher(self.ranks)
         };
-        words.push("env".into());
+        // Launchers lose the last lines of a rank that exits, so ranks write to the files themselves.
+        // The launcher's pipes stay open: it takes their end for the rank's.
+        let to_files = r#"exec {out}>&1 {err}>&2 >>"$0/stdout" 2>>"$0/stderr"; exec "$@""#;
+        words.extend(strings(["bash", "-c", to_files, &text(dir.path()), "env"]));
         words.extend(
             self.rank_environment(mpi, dir.path())?
                 .iter()

@@ -134,7 +134,7 @@ impl Mpi {
     /// Settings that keep this MPI on this machine, away from CUDA, and polite on few cores.
     pub fn environment(&self) -> Vec<(&'static str, &'static str)> {
         match self.family {
-            _ if !self.simulated() => vec![],
+            _ if !self.simulated() => vec![("TEST_REAL_GPU", "1")],
             Family::OpenMpi => vec![
                 ("OMPI_MCA_pml", "ob1"),
                 (

@@ -26,10 +26,9 @@ pub(crate) fn run_in(dir: TempDir, command: &mut Command, seconds: u64) -> Resul
     // Launchers put ranks in sessions of their own, so descendants are known by this variable.
     let marker = format!("TEST_JOB={}", dir.path().display());
     let (stdout, stderr) = (dir.path().join("stdout"), dir.path().join("stderr"));
+    let append = |path| File::options().create(true).append(true).open(path);
     command.env("TEST_JOB", dir.path()).stdin(Stdio::null());
-    command
-        .stdout(File::create(&stdout)?)
-        .stderr(File::create(&stderr)?);
+    command.stdout(append(&stdout)?).stderr(append(&stderr)?);
 
     let mut child = command
         .spawn()

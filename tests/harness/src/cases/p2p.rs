@@ -1,7 +1,40 @@
 //! Point-to-point communication.
 
-use crate::{Job, Route, Suite};
+use crate::{ALL, DEBIAN, Job, Route, Suite, Variant};
 
 pub fn cases(suite: &mut Suite) {
-    suite.everywhere("ring", Job::new("ring.c").ranks(3).takes(Route::Express));
+    let ring = Job::new("ring.c");
+    suite.add(
+        "crashes-without-the-library",
+        ALL,
+        ring.clone().variant(Variant::Without).sim_only().fails(),
+    );
+    suite.add("no-launcher", ALL, ring.singleton());
+
+    let job = |file: &str| Job::new(file).takes(Route::Express);
+    for name in ["send", "completion", "errors", "threads", "cuda"] {
+        suite.everywhere(name, job(&format!("{name}.c")));
+    }
+    suite.everywhere("matching", job("matching.c").ranks(3));
+
+    let random =
+        |first_seed: usize, programs: usize| job("random.c").ranks(4).args([first_seed, programs]);
+    suite.everywhere("random", random(0, 45));
+    let tight = random(1000, 45)
+        .env("MPISTAGE_PINNED_LIMIT", "1M")
+        .env("MPISTAGE_DEVICE_LIMIT", "2M")
+        .may_log();
+    suite.add(
+        "random-with-full-pools",
+        DEBIAN,
+        tight.variant(Variant::Mps),
+    );
+    suite.long(|suite| {
+        suite.variants(
+            "many-random",
+            ALL,
+            &[Variant::Auto, Variant::Mps],
+            random(10_000, 1500).timeout(1800),
+        )
+    });
 }
