@@ -8,6 +8,8 @@ trap 'echo "failed at ${BASH_SOURCE[0]}:$LINENO, called from line ${BASH_LINENO[
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 LIBRARY=$BUILT/libmpistage.so
 export CHECKOUT LIBRARY HOME=$TEST_JOB/home TMPDIR=$TEST_JOB PATH=$BUILT:$PATH
+# shellcheck disable=SC2034 # The other scripts use it.
+read -ra launch <<<"${LAUNCH-}"
 mkdir "$HOME"
 cd "$HOME"
 

@@ -8,9 +8,9 @@ finds_the_mpi() {
     ln -s "$RING" 'my "app"'
     said=$(LD_PRELOAD=$LIBRARY mpistage info './my "app"' | tr -s ' ')
     case $MPI in
-    openmpi*) has "$said" "MPI: Open MPI v${MPI#openmpi}." && has "$said" 'ABI: Open MPI' ;;
-    mpich*) has "$said" "MPI: MPICH Version: ${MPI#mpich}." && has "$said" 'ABI: MPICH' ;;
-    *) has "$said" 'libmpi_abi.so' && has "$said" 'ABI: MPI standard' ;;
+    openmpi*) has "$said" "MPI: Open MPI v${MPI#openmpi}."; has "$said" 'ABI: Open MPI' ;;
+    mpich*) has "$said" "MPI: MPICH Version: ${MPI#mpich}."; has "$said" 'ABI: MPICH' ;;
+    *) has "$said" 'libmpi_abi.so'; has "$said" 'ABI: MPI standard' ;;
     esac
     has "$said" 'driver: CUDA 13.0'
     has "$said" 'verdict: missing'

@@ -2,7 +2,6 @@
 # `mpistage run` with launchers.
 # shellcheck source=tests/command/common.sh
 source "$(dirname "$0")/common.sh"
-mapfile -t launch <<<"${LAUNCH-}"
 
 # Sets `remote` to a launcher whose ranks start as they do through ssh, with a fresh environment.
 # The other node is a loopback address.

@@ -2,7 +2,6 @@
 # The log, the summary and `mpistage merge`.
 # shellcheck source=tests/command/common.sh
 source "$(dirname "$0")/common.sh"
-mapfile -t launch <<<"${LAUNCH-}"
 
 # summary RANK NUMBER
 summary() {
@@ -25,8 +24,8 @@ merge() {
     refused 1 'rank 0 is also at my job/0.json:1' mpistage merge 'my job' 'my job/0.json'
     refused 1 'cannot read absent' mpistage merge absent
     refused 1 'no summary found' mpistage merge /dev/null
-    { echo && summary 0 1 | head -c 60; } >cut
-    refused 1 'cut:2: the summary is damaged' mpistage merge cut
+    { echo && summary 0 1 | head -c 60; } >short
+    refused 1 'short:2: the summary is damaged' mpistage merge short
     summary 0 1 | sed s/:1,/:2,/ >newer
     refused 1 'newer:1: the format version is 2' mpistage merge newer
 }

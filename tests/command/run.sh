@@ -6,11 +6,11 @@ source "$(dirname "$0")/common.sh"
 exit_codes() {
     refused 127 'cannot run "absent": it is not on PATH' mpistage run absent
     refused 127 'cannot run "./absent": no such file' mpistage run ./absent
-    printf '#!/bin/sh\r\ntrue\r\n' >script
-    refused 126 'Permission denied' mpistage run ./script
-    chmod +x script
-    refused 127 'did you mean ./script?' mpistage run script
-    refused 127 'line endings' mpistage run ./script
+    printf '#!/bin/sh\r\ntrue\r\n' >my-job
+    refused 126 'Permission denied' mpistage run ./my-job
+    chmod +x my-job
+    refused 127 'did you mean ./my-job?' mpistage run my-job
+    refused 127 'line endings' mpistage run ./my-job
     refused 7 'mine' mpistage run sh -c 'echo mine >&2; exit 7'
     refused 0 'runs without mpistage: it is statically linked' mpistage run /sbin/ldconfig --version
     same "$(mpistage run 2>/dev/null || echo $?)" 2
@@ -45,8 +45,6 @@ odd_directories() {
 
 # `cargo install` copies the command alone.
 carried_library() {
-    local launch
-    mapfile -t launch <<<"$LAUNCH"
     mkdir bin
     cp "$BUILT/mpistage" bin
     passes "${launch[@]}" bin/mpistage run "$RING"

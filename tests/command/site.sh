@@ -2,7 +2,6 @@
 # `make install`, and the modulefiles under real Lmod (`lmod`) and Environment Modules (`tcl`).
 # shellcheck source=tests/command/common.sh
 source "$(dirname "$0")/common.sh"
-mapfile -t launch <<<"${LAUNCH-}"
 
 # Installs to one place and moves the tree to ./prefix, whose module is then available.
 set_up_site() {
@@ -16,9 +15,9 @@ set_up_site() {
     esac
 }
 
-# Lmod keeps a table of its own in the environment, also when nothing is loaded.
+# Without the records that the module systems keep for themselves, whatever the module.
 environment() {
-    env -0 | grep -zvE '^(_|_ModuleTable.*|LMOD_.*|__LMOD_REF_COUNT_MODULEPATH)=' | sort -z | tr '\0' '\n'
+    env -0 | grep -zvE '^(_|_ModuleTable.*|LMOD_.*|__LMOD_.*|__MODULES_.*)=' | sort -z | tr '\0' '\n'
 }
 
 installed_files() {
@@ -95,9 +94,15 @@ bystanders() {
 odd_places() {
     set_up_site "$1"
     local before
-    for name in 'a b' "it's" "\"q\" \$x [y] {z} \`w\` é"; do
+    mkdir -p tree/mpistage
+    for name in 'a b' "it's" "\"q\" \$x [y] {z} \`w\` é" linked; do
         mv prefix "$name"
-        MODULEPATH=$PWD/$name/share/modulefiles
+        ln -sf "$PWD/$name"/share/modulefiles/mpistage/* tree/mpistage
+        # Environment Modules expands `$x` in MODULEPATH itself.
+        case $name in
+        *\$* | linked) MODULEPATH=$PWD/tree ;;
+        *) MODULEPATH=$PWD/$name/share/modulefiles ;;
+        esac
         before=$(environment)
         module load mpistage
         same "$(loaded_by env)" "$PWD/$name/lib/libmpistage.so"
@@ -107,10 +112,6 @@ odd_places() {
         mv "$name" prefix
     done
 
-    MODULEPATH=$PWD/tree
-    mkdir -p tree/mpistage
-    ln -s "$PWD"/prefix/share/modulefiles/mpistage/* tree/mpistage
-    (module load mpistage && same "$(loaded_by env)" "$PWD/prefix/lib/libmpistage.so")
     load_fails() {
         module load mpistage 2>said || true
         has "$(tr -s ' \n' ' ' <said)" "$1"

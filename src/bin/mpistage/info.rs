@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueHint;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use mpistage::abi::{self, Abi};
@@ -47,6 +47,9 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         program::find(name).map_err(|e| anyhow!("cannot find {name:?}: {}", run::cause(name, &e)))
     };
     let program = arguments.program.as_deref().map(find).transpose()?;
+    if let Some(program) = &program {
+        ensure!(program.is_file(), "{program:?} is not a file");
+    }
 
     let mut rows = Rows::default();
     rows.add("mpistage", env!("CARGO_PKG_VERSION"));

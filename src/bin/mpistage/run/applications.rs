@@ -29,7 +29,14 @@ pub fn variables(words: &[OsString]) -> Variables {
     let mut variables = Variables::new();
     // A bad setting stops a job at its first device buffer, so do not give it one.
     let usable = config::configuration().check().is_ok();
-    if usable && matches!(config::get().mode, Mode::Auto | Mode::Stage) {
+    // As in `mpirun -x MPISTAGE_MODE=off`: the ranks' mode is then not this process's.
+    let overridden = |word: &OsString| {
+        word.to_string_lossy().contains("MPISTAGE_MODE=") || word == "MPISTAGE_MODE"
+    };
+    if usable
+        && !words.iter().any(overridden)
+        && matches!(config::get().mode, Mode::Auto | Mode::Stage)
+    {
         variables.extend(PRIVATE.map(|(name, value)| (name, value.into())));
         if words.iter().any(is_lammps_on_plain_mpich) {
             variables.insert(MPICH_SWITCH, "1".into());

@@ -17,7 +17,8 @@ const WRAPPERS: [&str; 7] = ["env", "time", "timeout", "nice", "nohup", "stdbuf"
 const LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
 
 /// Open MPI 4 refuses `-x` when this list is in use.
-const OPEN_MPI_LIST: &str = "OMPI_MCA_mca_base_env_list";
+const OPEN_MPI_LIST: &str = "mca_base_env_list";
+const OPEN_MPI_VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
 /// `sbatch --export=NONE` sets it, and `srun` obeys it.
 const SLURM_LIST: &str = "SLURM_EXPORT_ENV";
 
@@ -31,12 +32,22 @@ pub fn forward(library: &Path, words: &mut Vec<OsString>, variables: &mut Variab
         .collect();
     let listed = |separator: &str| Vec::from_iter(names.iter().map(String::as_str)).join(separator);
 
-    if let Ok(list) = env::var(OPEN_MPI_LIST) {
-        let separator = env::var(format!("{OPEN_MPI_LIST}_delimiter")).unwrap_or(";".into());
-        variables.insert(OPEN_MPI_LIST, joined(&list, &separator, listed(&separator)));
-    } else if let Some(launcher) = open_mpi_launcher(words) {
-        let arguments = words.split_off(launcher + 1);
-        words.extend(with_exports(&arguments, &names, library));
+    let separator = env::var(format!("{OPEN_MPI_VARIABLE}_delimiter")).unwrap_or(";".into());
+    let extended = |list: &OsStr| joined(list, &separator, listed(&separator));
+    let in_environment = env::var_os(OPEN_MPI_VARIABLE);
+    variables.extend(
+        in_environment
+            .as_deref()
+            .map(|list| (OPEN_MPI_VARIABLE, extended(list))),
+    );
+    if let Some(launcher) = open_mpi_launcher(words) {
+        let mut after_parameter = words.iter_mut().skip_while(|word| *word != OPEN_MPI_LIST);
+        if let Some(list) = after_parameter.nth(1) {
+            *list = extended(list);
+        } else if in_environment.is_none() {
+            let arguments = words.split_off(launcher + 1);
+            words.extend(with_exports(&arguments, &names, library));
+        }
     }
     if let Ok(list) = env::var(SLURM_LIST) {
         let has = |word| list.split(',').any(|item| item.eq_ignore_ascii_case(word));

@@ -64,7 +64,7 @@ fn run(script: &str, words: &str, mpi: Option<&Mpi>) -> Result<()> {
         command
             .envs(mpi.environment())
             .env("MPI", mpi.name)
-            .env("LAUNCH", mpi.launcher(2).join("\n"))
+            .env("LAUNCH", mpi.launcher(2).join(" "))
             .env("RING", Source::new("ring.c").build(mpi)?)
             .env("LD_LIBRARY_PATH", paths::sim());
     }

@@ -35,7 +35,11 @@ fn bad_settings(suite: &mut Suite) {
     suite.add("bad-value-off", ONE_MPI, off);
 
     let mistyped = Job::new("ring.c").env("MPISTAGE_MDOE", "stage");
-    suite.add("mistyped", ONE_MPI, mistyped.logs("did you mean MPISTAGE_MODE?"));
+    suite.add(
+        "mistyped",
+        ONE_MPI,
+        mistyped.logs("did you mean MPISTAGE_MODE?"),
+    );
 }
 
 fn c_api(suite: &mut Suite) {
