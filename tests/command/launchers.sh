@@ -4,7 +4,7 @@
 source "$(dirname "$0")/common.sh"
 
 # Sets `remote` to a launcher whose ranks start as they do through ssh, with a fresh environment.
-# The other node is a loopback address.
+# The other node is a loopback address, which Open MPI 5's daemons refuse.
 use_other_node() {
     cat >shell <<'END'
 #!/bin/bash
@@ -13,7 +13,7 @@ exec env -i PATH=/usr/bin:/bin HOME="$HOME" TMPDIR="$TMPDIR" TEST_JOB="$TEST_JOB
 END
     chmod +x shell
     if [[ $MPI == openmpi* ]]; then
-        export OMPI_MCA_plm_rsh_agent=$PWD/shell PRTE_MCA_plm_ssh_agent=$PWD/shell PRTE_MCA_prte_if_include=lo
+        export OMPI_MCA_plm_rsh_agent=$PWD/shell
         remote=("${launch[0]}" --allow-run-as-root --oversubscribe --bind-to none --host 127.0.0.2:2)
     else
         remote=("${launch[0]}" -launcher ssh -launcher-exec "$PWD/shell" -localhost 127.0.0.1 -hosts 127.0.0.2)

@@ -51,7 +51,6 @@ device_program() {
     module load mpistage
     passes "${launch[@]}" "$RING"
     same "$(command -v mpistage)" "$PWD/prefix/bin/mpistage"
-    same "$(man -w mpistage)" "$PWD/prefix/share/man/man1/mpistage.1"
     pkg-config --exists mpistage
 }
 
@@ -59,11 +58,13 @@ unload() {
     set_up_site "$1"
     local before library=$PWD/prefix/lib/libmpistage.so
     for preload in '' libm.so.6 libm.so.6:librt.so.1 'libm.so.6 librt.so.1'; do
-        [[ -z $preload ]] || export LD_PRELOAD=$preload MANPATH=/my/man: PKG_CONFIG_PATH=/my/pc
+        [[ -z $preload ]] || export LD_PRELOAD=$preload MANPATH=/my/man PKG_CONFIG_PATH=/my/pc
+        [[ $preload != *:* ]] || MANPATH+=:
         before=$(environment)
         module load mpistage
         module load mpistage
         same "$LD_PRELOAD" "${preload:+$preload:}$library"
+        same "$(man -w mpistage)" "$PWD/prefix/share/man/man1/mpistage.1"
         module unload mpistage
         diff <(echo "$before") <(environment)
     done

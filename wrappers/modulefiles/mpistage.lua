@@ -23,8 +23,8 @@ end
 
 prepend_path("PATH", root .. "/bin")
 prepend_path("PKG_CONFIG_PATH", root .. "/lib/pkgconfig")
--- Where MANPATH is unset, man follows PATH, and setting it would hide the system's pages.
-if os.getenv("MANPATH") then
+-- man follows PATH by itself, unless MANPATH is set and has no empty entry.
+if not (":" .. (os.getenv("MANPATH") or "") .. ":"):find("::") then
     prepend_path("MANPATH", root .. "/share/man")
 end
 

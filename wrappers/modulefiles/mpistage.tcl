@@ -29,8 +29,8 @@ if {[module-info mode load]} {
 
 prepend-path PATH [file join $root bin]
 prepend-path PKG_CONFIG_PATH [file join $root lib pkgconfig]
-# Where MANPATH is unset, man follows PATH, and setting it would hide the system's pages.
-if {[info exists env(MANPATH)]} {
+# man follows PATH by itself, unless MANPATH is set and has no empty entry.
+if {[info exists env(MANPATH)] && ![string match *::* :$env(MANPATH):]} {
     prepend-path MANPATH [file join $root share man]
 }
 

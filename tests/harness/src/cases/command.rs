@@ -6,7 +6,6 @@ use std::process::Command;
 
 const NO_MPI: On = &[];
 const ONE_MPI: On = &["openmpi4"];
-const OPEN_MPI: On = &["openmpi4", "openmpi5"];
 const LAUNCHERS: On = &["openmpi4", "openmpi5", "mpich4"];
 
 /// A script, the words that it is given, and the MPIs to run it with.
@@ -18,8 +17,8 @@ const CASES: &[(&str, &str, On)] = &[
     ("run", "application_switches", NO_MPI),
     ("run", "lammps_switch", DEBIAN),
     ("launchers", "either_side", LAUNCHERS),
-    ("launchers", "other_node", LAUNCHERS),
-    ("launchers", "own_exports", OPEN_MPI),
+    ("launchers", "other_node", DEBIAN),
+    ("launchers", "own_exports", ONE_MPI),
     ("launchers", "example", ONE_MPI),
     ("launchers", "slurm_and_apptainer", NO_MPI),
     ("info", "finds_the_mpi", ALL),
