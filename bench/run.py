@@ -115,7 +115,17 @@ def add_time_arguments(parser: argparse.ArgumentParser) -> None:
         default=TARGET / "applications",
         help="holds lammps/, gromacs/ and petsc/",
     )
-    add("--verdicts", type=absolute, help="verdicts: use these, and do not run doctor")
+    add(
+        "--verdicts",
+        type=absolute,
+        default=TARGET / "bench/verdicts",
+        help="doctor's folder",
+    )
+    add(
+        "--skip-doctor",
+        action="store_true",
+        help="verdicts: use those already in the folder",
+    )
     add("--against", type=Path, help="quick: the earlier run to compare with")
     add(
         "--variant",

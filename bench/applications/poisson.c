@@ -1,4 +1,4 @@
-/* PETSc solves a Poisson problem whose answer is known, then scatters a vector to random places on
+/* PETSc solves a Poisson problem whose answer is known, then scatters the solution to far places on
  * other ranks. With -dm_vec_type cuda -dm_mat_type aijcusparse, both hand device memory to MPI. */
 #include <petscdmda.h>
 #include <petscksp.h>

@@ -12,7 +12,7 @@ CHART = "speed-up.svg"
 
 def section(run: Run) -> str:
     tables = sorted(report.tables(run), key=lambda table: table.detail)
-    parts = [f"Measured on {run.hardware}, with `{run.command}`."]
+    parts = [f"Run on {run.hardware}, with `{run.command}`."]
     if run.suites == ["figures"]:
         parts.append(f"![The speed-up in each main row]({CHART})")
     return "\n\n".join([*parts, *(table.markdown() for table in tables)])

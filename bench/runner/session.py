@@ -49,7 +49,8 @@ class Options:
     ranks: list[int]
     variants: list[str]
     applications: Path
-    verdicts: Path | None
+    verdicts: Path
+    skip_doctor: bool
 
 
 class Session:

@@ -110,25 +110,21 @@ def verdicts(session: Session) -> None:
     """Each peer alone, and under mpistage with the verdict that doctor gives it here."""
     listed = slowest_last(rows.FIXED)
     for peer in session.peers():
-        store = (
-            session.options.verdicts or session.options.output.parent / "verdicts"
-        ).resolve()
-        if not session.options.verdicts:
-            run_doctor(session, peer.name, store)
-        environment = session.preload(MPISTAGE_VERDICTS=str(store))
+        if not session.options.skip_doctor:
+            run_doctor(session, peer.name)
+        environment = session.preload(MPISTAGE_VERDICTS=str(session.options.verdicts))
         session.time(Contestant(over(peer.name), peer.launch, environment), listed)
         session.time(peer, listed)
 
 
-def run_doctor(session: Session, peer: str, store: Path) -> None:
+def run_doctor(session: Session, peer: str) -> None:
     since, launch = time.monotonic(), session.launches[peer]
     program = session.options.programs / f"mpibench-{launch.installation}"
     words = [str(session.options.library.with_name("mpistage")), "doctor"]
     words += ["--program", str(program), "--", *launch.launcher(2)]
-    command = Command(words, {**launch.environment, "MPISTAGE_VERDICTS": str(store)})
+    store = {"MPISTAGE_VERDICTS": str(session.options.verdicts)}
+    command = Command(words, {**launch.environment, **store})
     outcome = run_to_end(command, min(DOCTOR_SECONDS, session.seconds_left()))
-    # Doctor's exit code also tells of the faults that it found, so its report is what is kept.
-    status = "timeout" if outcome.status == "timeout" else "ok"
-    values = {"seconds": outcome.seconds}
-    session.record("", peer, ("doctor", "doctor"), status, values, outcome.output)
+    report = session.options.output.with_name(f"doctor-{session.card}-{peer}.txt")
+    report.write_text(outcome.output, encoding="utf-8")
     session.finished(f"doctor {peer}", since)
