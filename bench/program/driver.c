@@ -63,7 +63,7 @@ typedef struct {
     X(cuMemcpyHtoDAsync_v2, void *, const void *, size_t, void *)                                  \
     X(cuMemcpy2DAsync_v2, const Copy2D *, void *)                                                  \
     X(cuMemsetD8Async, void *, unsigned char, size_t, void *)                                      \
-    X(cuModuleLoad, void **, const char *)                                                         \
+    X(cuModuleLoadData, void **, const char *)                                                     \
     X(cuModuleGetFunction, void **, void *, const char *)                                          \
     X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,          \
       unsigned, void *, void **, void **)
@@ -194,9 +194,21 @@ void driver_launch(void *kernel, unsigned threads, void **arguments) {
 
 void driver_wait(void) { MUST(cuStreamSynchronize, stream); }
 
+static void *load_module(const char *ptx_path) {
+    FILE *file = fopen(ptx_path, "r");
+    if (!file) return NULL;
+    char *text = NULL;
+    size_t capacity = 0;
+    void *module = NULL;
+    if (getdelim(&text, &capacity, '\0', file) < 0 || TRY(cuModuleLoadData, &module, text)) module = NULL;
+    free(text);
+    fclose(file);
+    return module;
+}
+
 void *driver_kernel(const char *ptx_path, const char *name) {
     static void *module;
     void *kernel = NULL;
-    if (!module && TRY(cuModuleLoad, &module, ptx_path)) return NULL;
+    if (!module && !(module = load_module(ptx_path))) return NULL;
     return TRY(cuModuleGetFunction, &kernel, module, name) ? NULL : kernel;
 }
