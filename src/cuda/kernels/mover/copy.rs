@@ -2,7 +2,7 @@
 
 use super::{Current, Tile, advance, by_width, stride_until};
 use crate::cuda::mover::wire::{THREADS, UNROLL, VECTOR, WIDE_UNROLL, mode, word};
-use crate::cuda::ptx::{Class, Ptx, Reg, emit, op, vector};
+use crate::cuda::ptx::{Ptx, Reg, emit, op, vector};
 
 pub(super) fn copy(k: &mut Ptx, job: &Current, tile: Tile) {
     let [from, to] = [word::SOURCES, word::TO].map(|index| {
@@ -39,7 +39,7 @@ fn vectors(k: &mut Ptx, job: &Current, from: Reg, to: Reg, bytes: Reg) {
         let left = op!(k, "sub.u32", bytes, position);
         let rows: [_; WIDE_UNROLL] = std::array::from_fn(|row| {
             let inside = op!(k, "setp.gt.u32", left, row * ROW);
-            let value = vector(&[k.reg(Class::B64), k.reg(Class::B64)]);
+            let value = room_for(k, VECTOR);
             k.guarded(inside, |k| {
                 emit!(k, "ld.volatile.global.v2.u64", value, from.at(row * ROW))
             });
@@ -86,11 +86,7 @@ fn units(k: &mut Ptx, job: &Current, tile: Tile, from: Reg, to: Reg, bytes: Reg)
                 format!("u{}", width * 8)
             };
             let values = rows.map(|(inside, from, _)| {
-                let value = match width {
-                    VECTOR => vector(&[k.reg(Class::B64), k.reg(Class::B64)]),
-                    8 => k.reg(Class::B64).to_string(),
-                    _ => k.reg(Class::B32).to_string(),
-                };
+                let value = room_for(k, width);
                 k.guarded(inside, |k| {
                     emit!(k, format!("ld.volatile.global.{suffix}"), value, from.at(0))
                 });
@@ -103,4 +99,13 @@ fn units(k: &mut Ptx, job: &Current, tile: Tile, from: Reg, to: Reg, bytes: Reg)
             }
         });
     });
+}
+
+/// Registers for a guarded load. Unless they are set first, the compiler keeps them for the whole kernel.
+fn room_for(k: &mut Ptx, bytes: usize) -> String {
+    match bytes {
+        VECTOR => vector(&[op!(k, "mov.u64", 0), op!(k, "mov.u64", 0)]),
+        8 => op!(k, "mov.u64", 0).to_string(),
+        _ => op!(k, "mov.u32", 0).to_string(),
+    }
 }

@@ -129,16 +129,16 @@ fn fence(k: &mut Ptx, scope: Scope) {
     emit!(k, opcode);
 }
 
-/// The job that a worker is doing, held in its shared memory.
+/// The job that a worker is doing, held in its shared memory. The loads are volatile so that the compiler
+/// does not hoist all that derives from them out of the loops, and run out of registers.
 struct Current {
     shared: Reg,
-    mode: Reg,
     thread: Reg,
 }
 
 impl Current {
     fn word(&self, k: &mut Ptx, index: usize) -> Reg {
-        op!(k, "ld.shared.u64", self.shared.at(index * 8))
+        op!(k, "ld.volatile.shared.u64", self.shared.at(index * 8))
     }
 
     /// A source's address (0), stamps (1) or their value (2).
@@ -152,13 +152,14 @@ impl Current {
         );
         op!(
             k,
-            "ld.shared.u64",
+            "ld.volatile.shared.u64",
             place.at((wire::word::SOURCES + index) * 8)
         )
     }
 
     fn field(&self, k: &mut Ptx, field: Field) -> Reg {
-        let shifted = op!(k, "shr.u64", self.mode, field.shift);
+        let mode = self.word(k, wire::word::MODE);
+        let shifted = op!(k, "shr.u64", mode, field.shift);
         let low = op!(k, "cvt.u32.u64", shifted);
         op!(k, "and.b32", low, field.max())
     }

@@ -18,7 +18,8 @@ const COMMON: [(Op, Element); 8] = [
 ];
 
 pub(super) fn reduce(k: &mut Ptx, job: &Current, tile: Tile) {
-    let [first, others @ ..] = COMMON.map(|(op, element)| is_chosen(k, job, op, Some(element)));
+    let mode = job.word(k, word::MODE);
+    let [first, others @ ..] = COMMON.map(|(op, element)| is_chosen(k, mode, op, Some(element)));
     let common = others
         .into_iter()
         .fold(first, |a, b| op!(k, "or.pred", a, b));
@@ -31,7 +32,7 @@ pub(super) fn reduce(k: &mut Ptx, job: &Current, tile: Tile) {
 }
 
 /// `None` stands for integers of any width.
-fn is_chosen(k: &mut Ptx, job: &Current, op: Op, element: Option<Element>) -> Reg {
+fn is_chosen(k: &mut Ptx, mode: Reg, op: Op, element: Option<Element>) -> Reg {
     let mut mask = mode::OP.holding(mode::OP.max()) | mode::FLOAT.holding(true);
     let mut wanted = mode::OP.holding(op as u8);
     if let Some(element) = element {
@@ -39,7 +40,7 @@ fn is_chosen(k: &mut Ptx, job: &Current, op: Op, element: Option<Element>) -> Re
         wanted |= mode::ELEMENT_LOG2.holding(element.bytes().ilog2())
             | mode::FLOAT.holding(element.is_float());
     }
-    let held = op!(k, "and.b64", job.mode, mask);
+    let held = op!(k, "and.b64", mode, mask);
     op!(k, "setp.eq.u64", held, wanted)
 }
 
@@ -91,8 +92,9 @@ fn vectors(k: &mut Ptx, job: &Current, tile: Tile, bytes: Reg) {
             }
         };
         fold_sources(k, job, (tile, position), (&totals, &operands), load, |k| {
+            let mode = job.word(k, word::MODE);
             for (op, element) in COMMON {
-                let chosen = is_chosen(k, job, op, Some(element));
+                let chosen = is_chosen(k, mode, op, Some(element));
                 k.when(chosen, |k| {
                     for (total, operand) in totals.into_iter().zip(operands) {
                         fold_word(k, op, element, total, operand);
@@ -135,14 +137,15 @@ fn elements(k: &mut Ptx, job: &Current, tile: Tile, start: Reg) {
             (&[total], &[operand]),
             load,
             |k| {
+                let mode = job.word(k, word::MODE);
                 for op in Op::ALL {
-                    let chosen = is_chosen(k, job, op, None);
+                    let chosen = is_chosen(k, mode, op, None);
                     k.when(chosen, |k| fold_integer(k, job, op, total, operand));
                     for how in [Element::F32, Element::F64]
                         .into_iter()
                         .filter_map(|element| Reduction::new(op, element))
                     {
-                        let chosen = is_chosen(k, job, op, Some(how.element));
+                        let chosen = is_chosen(k, mode, op, Some(how.element));
                         k.when(chosen, |k| fold_word(k, op, how.element, total, operand));
                     }
                 }

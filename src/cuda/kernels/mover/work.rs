@@ -69,10 +69,8 @@ fn fetch(k: &mut Ptx, launch: &Launch, shared: Reg, exit: Label) -> Current {
     let copy = op!(k, "mad.lo.u32", launch.thread, 8, shared);
     k.guarded(reads_job, |k| emit!(k, "st.shared.u64", copy.at(0), value));
     barrier(k);
-    let mode = op!(k, "ld.shared.u64", shared.at(word::MODE * 8));
     Current {
         shared,
-        mode,
         thread: launch.thread,
     }
 }
