@@ -6,7 +6,7 @@ LINTERS = $(HOME)/.cache/mpistage-test/lint/bin
 SHELL_SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$' -- ':!*.md' ':!*.rs')
 PYTHON_SOURCES = $(shell git ls-files '*.py' ':!tests/programs' ':!wrappers/spack')
 
-.PHONY: all setup harness cases test lint format test-pack
+.PHONY: all setup harness cases test demo soak lint format test-pack
 
 all:
 	cargo build --release
@@ -26,6 +26,15 @@ cases: harness
 test: harness
 	PATH="$$PATH:$(HOME)/.cache/mpistage-test/ptxas/bin" cargo test --profile $(PROFILE) --workspace
 	$(HARNESS)
+
+demo:
+	@tests/setup demo
+	cargo build --release
+	@demo/run target/release
+
+soak: PROFILE = release
+soak: harness
+	$(HARNESS) --long million-soak $(ONLY)
 
 test-pack: PROFILE = release
 test-pack: harness

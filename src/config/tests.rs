@@ -261,7 +261,10 @@ fn random_settings_survive_any_way_of_writing_them() {
                 value = in_any_case(random, &value);
             }
             let key = setting.name.replace('_', pick(random, &["_", "-"]));
-            let (key, gap) = (in_any_case(random, &key), pick(random, &["", " ", "\t ", "\u{a0}"]));
+            let (key, gap) = (
+                in_any_case(random, &key),
+                pick(random, &["", " ", "\t ", "\u{a0}"]),
+            );
             let plain = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric());
             let quote = if plain {
                 pick(random, &["'", "\"", ""])

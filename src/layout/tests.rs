@@ -156,7 +156,9 @@ fn a_pair_has_its_hole_before_the_index() {
 fn every_allocation_under_a_message_is_found() {
     let allocation = |address: usize| {
         let block = address / RESERVATION;
-        block.is_multiple_of(3).then_some(block * RESERVATION..(block + 1) * RESERVATION)
+        block
+            .is_multiple_of(3)
+            .then_some(block * RESERVATION..(block + 1) * RESERVATION)
     };
     let mut sandwiches = 0;
     for seed in 0..1500 {

@@ -286,11 +286,11 @@ static void large_count_receives(buffer out, buffer in, MPI_Count count) {
 
 static void large_count_forms(void) {
 #if MPI_VERSION < 4
-    int here = !host_only(), everywhere;
+    int here = MPI_Send_c != NULL, everywhere;
+    CHECK(here || !strstr(getenv("LD_PRELOAD") ?: "", "libmpistage"));
     MPI_Allreduce(&here, &everywhere, 1, MPI_INT, MPI_LAND, WORLD);
     if (!everywhere)
         return;
-    CHECK(MPI_Send_c);
 #endif
     const MPI_Count count = 5000;
     buffer out = buffer_new(DEVICE, 4 * count), in = buffer_new(DEVICE, 4 * count);

@@ -4,6 +4,7 @@ use crate::{Mpi, paths};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
@@ -25,22 +26,30 @@ const HEADER_FOLDERS: &[&str] = &["tests/programs", "c-headers"];
 /// A C or Fortran file, and how to compile it.
 #[derive(Clone, Debug)]
 pub struct Source {
-    file: PathBuf,
+    /// The first one gives the name and the language.
+    files: Vec<PathBuf>,
     flags: Vec<String>,
 }
 
 impl Source {
     /// A bare name is in `tests/programs`; any other path starts at the root of the checkout.
     pub fn new(file: &str) -> Source {
+        Source {
+            files: Vec::new(),
+            flags: Vec::new(),
+        }
+        .with(file)
+    }
+
+    /// One more file for the same binary.
+    pub fn with(mut self, file: &str) -> Source {
         let folder = if file.contains('/') {
             ""
         } else {
             "tests/programs"
         };
-        Source {
-            file: Path::new(folder).join(file),
-            flags: Vec::new(),
-        }
+        self.files.push(paths::root().join(folder).join(file));
+        self
     }
 
     /// A shared object, for `LD_PRELOAD`.
@@ -56,7 +65,7 @@ impl Source {
 
     /// The binary's path below the programs' folder.
     pub(crate) fn binary_name(&self, mpi: &Mpi) -> PathBuf {
-        let stem = self.file.file_stem().unwrap_or_default().display();
+        let stem = self.files[0].file_stem().unwrap_or_default().display();
         let flags = self
             .flags
             .concat()
@@ -78,7 +87,7 @@ impl Source {
     }
 
     fn last_change(&self) -> Result<Option<SystemTime>> {
-        let file = paths::root().join(&self.file);
+        let file = &self.files[0];
         ensure!(file.exists(), "{} does not exist", file.display());
         let folders = HEADER_FOLDERS
             .iter()
@@ -92,28 +101,19 @@ impl Source {
         let headers =
             neighbours.filter(|path| path.extension().is_some_and(|extension| extension == "h"));
         Ok(headers
-            .map(|header| modified(&header))
-            .fold(modified(&file), Ord::max))
+            .chain(self.files.clone())
+            .filter_map(|file| modified(&file))
+            .max())
     }
 
     fn compile(&self, mpi: &Mpi, binary: &Path) -> Result<()> {
-        let folder = binary.parent().context("a binary has a folder")?;
-        fs::create_dir_all(folder)?;
-        let is_c = self
-            .file
-            .extension()
-            .is_some_and(|extension| extension == "c");
-        let mut command = mpi.compiler(if is_c { "mpicc" } else { "mpifort" });
-        command
-            .current_dir(folder)
-            .args(if is_c { C_FLAGS } else { FORTRAN_FLAGS });
-        for headers in HEADER_FOLDERS {
-            command.arg("-iquote").arg(paths::root().join(headers));
+        fs::create_dir_all(binary.parent().context("a binary has a folder")?)?;
+        let mut command = compiler(mpi, &self.files[0], binary);
+        for (index, file) in self.files.iter().enumerate().skip(1) {
+            let object = binary.with_extension(format!("{index}.o"));
+            succeed(compiler(mpi, file, &object).args(["-c", "-fPIC"]))?;
+            command.arg(object);
         }
-        command
-            .arg(paths::root().join(&self.file))
-            .arg("-o")
-            .arg(binary);
         command.arg("-Wl,--as-needed").args(&self.flags).arg("-lm");
         if !mpi.lib_dir().starts_with("/usr") {
             command.arg(format!(
@@ -121,16 +121,35 @@ impl Source {
                 mpi.lib_dir().display()
             ));
         }
-        let output = command
-            .output()
-            .with_context(|| format!("{command:?} (run `make setup`)"))?;
-        ensure!(
-            output.status.success(),
-            "{command:?}\n{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Ok(())
+        succeed(&mut command)
     }
+}
+
+fn compiler(mpi: &Mpi, file: &Path, output: &Path) -> Command {
+    let is_c = file.extension().is_some_and(|extension| extension == "c");
+    let (tool, flags) = if is_c {
+        ("mpicc", C_FLAGS)
+    } else {
+        ("mpifort", FORTRAN_FLAGS)
+    };
+    let mut command = mpi.compiler(tool);
+    for headers in HEADER_FOLDERS {
+        command.arg("-iquote").arg(paths::root().join(headers));
+    }
+    command.args(flags).arg(file).arg("-o").arg(output);
+    command
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let output = command
+        .output()
+        .with_context(|| format!("{command:?} (run `make setup`)"))?;
+    ensure!(
+        output.status.success(),
+        "{command:?}\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(())
 }
 
 fn modified(file: &Path) -> Option<SystemTime> {
