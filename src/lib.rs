@@ -4,10 +4,18 @@
 //! and `mpistage.h`. `docs/architecture.md` follows a message through the layers.
 
 pub mod abi;
+mod calls;
 mod capi;
 pub mod config;
 pub mod cuda;
+mod express;
+mod job;
 pub mod layout;
+mod p2p;
+mod pool;
 pub mod report;
+mod request;
 pub mod route;
+mod staged;
+mod sync;
 pub mod transfer;

@@ -33,6 +33,12 @@ impl Error {
     }
 }
 
+impl From<crate::cuda::Error> for Error {
+    fn from(error: crate::cuda::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
 impl Mpi {
     /// Logs an error of our own, runs the error handler if it has not run, and gives the code.
     #[cold]

@@ -85,16 +85,8 @@ impl Mpi {
 
     /// Has MPI check a message's arguments, without touching its memory.
     #[inline]
-    pub fn validate(&self, message: Message, tag: i32, comm: Handle) -> Result<()> {
-        sized!(
-            self,
-            Send,
-            Send_c,
-            message,
-            self.numbers.proc_null,
-            tag,
-            comm
-        )
+    pub fn validate(&self, message: Message, comm: Handle) -> Result<()> {
+        sized!(self, Send, Send_c, message, self.numbers.proc_null, 0, comm)
     }
 
     pub fn iprobe(&self, from: Envelope) -> Result<Option<Status>> {

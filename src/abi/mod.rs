@@ -79,6 +79,13 @@ pub fn library_version() -> Option<String> {
     Some(text.to_string_lossy().into_owned())
 }
 
+/// Whether the real MPI says that it is CUDA-aware.
+pub fn claims_cuda() -> bool {
+    static QUERY: Symbol = Symbol::new("PMPIX_Query_cuda_support\0");
+    // SAFETY: it has no arguments. Its answer stands where an error code would.
+    matches!(unsafe { QUERY.call(&[]) }, Err(Error::Raised(1)))
+}
+
 impl Mpi {
     /// The handle in an argument word, whose upper half is garbage where handles are `int`.
     #[inline]

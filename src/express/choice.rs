@@ -1,0 +1,55 @@
+//! Which arena a payload goes through. `docs/performance.md` says how the figures were measured.
+
+use super::board::Board;
+use crate::cuda::{Gpu, Memory};
+use crate::layout::Region;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// From this size, host memory that is bound for a device goes through the host arena, where the
+/// copy into it overlaps the copy over the bus. Below, MPI's own transport is as fast.
+pub const HOST_SEND_FROM: usize = 64 << 10;
+
+/// On a time-sliced card the device arena costs a context switch, once for any run of messages.
+/// That is the time of this many bytes through the host.
+const WORTH_A_SWITCH: usize = 3 << 20;
+/// Smaller messages are bound by latency, whatever came before them.
+const FOLLOWS_HISTORY_FROM: usize = 32 << 10;
+
+/// The bytes in the current and the last run of sends that were in flight together.
+pub struct Bursts {
+    current: usize,
+    last: usize,
+}
+
+impl Bursts {
+    pub const fn new() -> Self {
+        Self {
+            current: 0,
+            last: 0,
+        }
+    }
+
+    pub fn favours_device(&mut self, gpu: &Gpu, from: &Region, others_in_flight: bool) -> bool {
+        if !others_in_flight {
+            self.last = std::mem::take(&mut self.current);
+        }
+        self.current = self.current.saturating_add(from.bytes);
+        let expected = if from.bytes >= FOLLOWS_HISTORY_FROM {
+            self.current.max(self.last)
+        } else {
+            0
+        };
+        !gpu.time_sliced() || expected > WORTH_A_SWITCH
+    }
+}
+
+#[inline]
+pub fn expect(board: &Board, memory: Memory) {
+    let (hint, value) = (
+        &board.seat(board.own).expects_device,
+        memory.on_device().into(),
+    );
+    if hint.load(Relaxed) != value {
+        hint.store(value, Relaxed);
+    }
+}

@@ -1,0 +1,110 @@
+//! The sending side.
+
+use super::{bytes_of, describe, locate, withheld};
+use crate::abi::{Envelope, Message, Mpi, Result, SendMode};
+use crate::express::{self, HOST_SEND_FROM};
+use crate::layout::Region;
+use crate::report::{self, Route};
+use crate::request::{self, Operation, Real};
+use crate::staged::{self, Staging};
+
+/// A send that is about to start.
+pub struct Outbound {
+    mode: SendMode,
+    message: Message,
+    to: Envelope,
+    way: Way,
+}
+
+enum Way {
+    AsItIs,
+    /// Host memory that is worth sending express, and that MPI may have otherwise.
+    Offered(Region),
+    Withheld(Region),
+    /// MPI may have it, but a receive is about to overwrite it.
+    Copied(Region),
+}
+
+impl Outbound {
+    #[inline]
+    pub fn new(mpi: &'static Mpi, mode: SendMode, message: Message, to: Envelope) -> Result<Self> {
+        let bytes = bytes_of(mpi, message).filter(|_| to.peer != mpi.numbers.proc_null);
+        let way = match bytes {
+            None => Way::AsItIs,
+            Some(0) => {
+                express::note_empty(to);
+                Way::AsItIs
+            }
+            Some(bytes) => {
+                let memory = locate(mpi, message);
+                match withheld(mpi, message, memory, Some(to))? {
+                    Some(region) => Way::Withheld(region),
+                    None if bytes >= HOST_SEND_FROM
+                        && !memory.on_device()
+                        && express::lands_on_device(to) =>
+                    {
+                        mpi.validate(message, to.comm)?;
+                        describe(mpi, message, memory).map_or(Way::AsItIs, Way::Offered)
+                    }
+                    None => Way::AsItIs,
+                }
+            }
+        };
+        Ok(Self {
+            mode,
+            message,
+            to,
+            way,
+        })
+    }
+
+    /// Whether the application's call can go to MPI as it is.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        matches!(self.way, Way::AsItIs)
+    }
+
+    pub fn start(self, mpi: &'static Mpi) -> Result<Box<dyn Operation>> {
+        self.begin(mpi, false)
+    }
+
+    /// Starts the send, and returns once the buffer may be overwritten.
+    pub(super) fn start_detached(mut self, mpi: &'static Mpi) -> Result<Box<dyn Operation>> {
+        let has_data = bytes_of(mpi, self.message).is_some_and(|bytes| bytes > 0);
+        if self.is_plain() && has_data && self.to.peer != mpi.numbers.proc_null {
+            mpi.validate(self.message, self.to.comm)?;
+            self.way = Way::Copied(describe(mpi, self.message, locate(mpi, self.message))?);
+        } else if let Way::Offered(region) = self.way {
+            self.way = Way::Withheld(region);
+        }
+        self.begin(mpi, true)
+    }
+
+    fn begin(self, mpi: &'static Mpi, detach: bool) -> Result<Box<dyn Operation>> {
+        let Self {
+            mode,
+            message,
+            to,
+            way,
+        } = self;
+        if let Way::Offered(region) | Way::Withheld(region) = &way {
+            staged::after_caller(mpi, region.memory)?;
+            let is_worth_it = region.memory.on_device() || region.bytes >= HOST_SEND_FROM;
+            if is_worth_it && let Some(mut sending) = express::send(mpi, mode, region, to)? {
+                request::wait_until(mpi, || (!detach || sending.has_left()).then_some(()));
+                return Ok(Box::new(sending));
+            }
+        }
+        let (Way::Withheld(region) | Way::Copied(region)) = way else {
+            return Ok(Box::new(Real(mpi.isend(mode, message, to)?, ())));
+        };
+        // The real send starts before the call returns, so order and progress are MPI's own.
+        let span = report::message(Route::Staged, region.bytes);
+        let mut staging = Staging::new(mpi, message, region)?;
+        staged::complete(mpi, staging.fill()?)?;
+        Ok(Box::new(Real(
+            mpi.isend(mode, staging.message(), to)?,
+            (staging, span),
+        )))
+    }
+}
