@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -205,6 +206,8 @@ class Heat:
         for path in (Path(self.launch.words[0]), *self.program()):
             if path.is_absolute() and not path.exists():
                 self.give_up("unsupported", f"{path.name} is not installed or built")
+        if self.contestant.language == "mpi4py" and not find_spec("mpi4py"):
+            self.give_up("unsupported", "mpi4py is not installed")
         mps, failures = self.session.mps, 0
         while self.left:
             if failures == MOST_FAILURES or self.session.seconds_left() <= 0:
