@@ -3,6 +3,8 @@
 #define DOUBLES_CUDA_MEMORY_H
 
 #include "driver.h"
+#include <stdio.h>
+#include <stdlib.h>
 
 CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address);
 CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument);
