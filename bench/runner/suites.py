@@ -49,16 +49,19 @@ def quick(session: Session) -> None:
 
 def wide(session: Session) -> None:
     mpistage, by_hand = session.mpistage(), session.by_hand()
+    staged = session.mpistage(MPISTAGE_MODE="stage")
     if session.wanted_ranks(2):
         session.time(mpistage, rows.TWO_RANKS)
-        session.time(session.mpistage(MPISTAGE_MODE="stage"), rows.STAGED)
+        session.time(staged, rows.STAGED)
         session.time(by_hand, [*rows.TWO_RANKS, *rows.STAGED])
         session.time(
             session.mpistage(MPISTAGE_DEVICE_LIMIT="0"), rows.NO_IPC, setting="no IPC"
         )
         session.time(Contestant("ucx", "ucx-no-ipc"), rows.NO_IPC, setting="no IPC")
-        for one in (mpistage, by_hand):
+        # On one node the express route would bypass TCP, which stands for a network here.
+        for one in (staged, by_hand):
             session.time(replace(one, launch="tcp"), rows.TCP, setting="TCP")
+        for one in (mpistage, by_hand):
             threaded = replace(one, flags=(*one.flags, "--threads"))
             session.time(threaded, rows.THREADS, setting="4 threads")
             for language in ("mpi4py", "Fortran"):
