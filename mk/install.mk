@@ -6,7 +6,7 @@ DIST = mpistage-$(shell sed -n '/^version/{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)-lin
 .PHONY: install portable dist wheel
 
 # A rule on files, so that `sudo make install` after `make` needs no cargo.
-target/release/mpistage: Cargo.toml Cargo.lock build.rs $(shell find src build -name '*.rs')
+target/release/mpistage: Cargo.toml Cargo.lock build.rs $(shell find src build -type f)
 	cargo build --release --locked --target-dir target
 	@touch $@
 

@@ -13,6 +13,9 @@ pub use summary::{Summary, Traffic};
 
 use crate::config::{self, Mode};
 
+/// Names this build in the log. The command knows its own library by it.
+pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), ", build ", env!("BUILD_HASH"));
+
 /// Set by [`start`].
 static SUMMARY: OnceCell<Option<summary::Request>> = OnceCell::new();
 
@@ -21,6 +24,7 @@ pub fn start() {
     SUMMARY.get_or_init(|| {
         let settings = config::get();
         logger::install(settings);
+        log::debug!("version {BUILD}");
         if settings.mode == Mode::Off {
             return None;
         }

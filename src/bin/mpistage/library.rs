@@ -4,11 +4,11 @@
 //! if there is none beside it.
 
 use std::borrow::Cow;
+use std::env;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::env;
 
 use anyhow::{Context, Result};
 use mpistage::report::BUILD;
@@ -20,9 +20,15 @@ pub fn path() -> Result<PathBuf> {
     let command = env::current_exe().context("cannot find this command's own file")?;
     let directory = command.parent().unwrap_or(&command);
     let lib = directory.with_file_name("lib");
-    let installed = [directory.join(NAME), lib.join(NAME)].into_iter().find(|path| path.is_file());
+    let installed = [directory.join(NAME), lib.join(NAME)]
+        .into_iter()
+        .find(|path| path.is_file());
     installed.map_or_else(unpack, Ok).with_context(|| {
-        format!("{NAME} is not in {} or {}", directory.display(), lib.display())
+        format!(
+            "{NAME} is not in {} or {}",
+            directory.display(),
+            lib.display()
+        )
     })
 }
 
@@ -68,11 +74,17 @@ fn unpack() -> Result<PathBuf> {
         .context("there is no home directory to unpack it in; set XDG_CACHE_HOME")?;
     // Named for its content, so that an upgrade leaves running jobs their file.
     let hash = xxhash_rust::xxh3::xxh3_64(&bytes);
-    let directory = cache.join(format!("mpistage/{}-{hash:016x}", env!("CARGO_PKG_VERSION")));
+    let directory = cache.join(format!(
+        "mpistage/{}-{hash:016x}",
+        env!("CARGO_PKG_VERSION")
+    ));
     let path = directory.join(NAME);
     if !path.exists() {
         write_whole(&directory, &path, &bytes).with_context(|| {
-            format!("cannot unpack it in {} (XDG_CACHE_HOME sets the place)", cache.display())
+            format!(
+                "cannot unpack it in {} (XDG_CACHE_HOME sets the place)",
+                cache.display()
+            )
         })?;
     }
     Ok(path)
@@ -84,7 +96,8 @@ fn write_whole(directory: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
     file.write_all(bytes)?;
-    file.as_file().set_permissions(Permissions::from_mode(0o755))?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(0o755))?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
         Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
