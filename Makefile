@@ -2,11 +2,14 @@
 PROFILE ?= dev
 BUILT = target/$(patsubst dev,debug,$(PROFILE))
 HARNESS = $(BUILT)/mpistage-harness
-LINTERS = $(HOME)/.cache/mpistage-test/lint/bin
+CACHE = $(HOME)/.cache/mpistage-test
+LINTERS = $(CACHE)/lint/bin
+MPI4PY_LAUNCHER = $(CACHE)/openmpi5/bin/mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2 \
+	--mca mpi_yield_when_idle 1 --mca pml ob1 --mca btl self,sm --mca osc ^ucx
 SHELL_SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$' -- ':!*.md' ':!*.rs')
 PYTHON_SOURCES = $(shell git ls-files '*.py' ':!tests/programs' ':!wrappers/spack')
 
-.PHONY: all setup harness cases test demo soak lint format test-pack
+.PHONY: all setup harness cases test demo soak test-mpi4py lint format test-pack
 
 all:
 	cargo build --release
@@ -24,7 +27,7 @@ cases: harness
 	$(HARNESS) $(ONLY)
 
 test: harness
-	PATH="$$PATH:$(HOME)/.cache/mpistage-test/ptxas/bin" cargo test --profile $(PROFILE) --workspace
+	cargo test --profile $(PROFILE) --workspace
 	$(HARNESS)
 
 demo:
@@ -35,6 +38,10 @@ demo:
 soak: PROFILE = release
 soak: harness
 	$(HARNESS) --long million-soak $(ONLY)
+
+test-mpi4py: harness
+	MPI4PY_LIBMPI=$(CACHE)/openmpi5/lib/libmpi.so.40 $(CACHE)/python/bin/python tests/mpi4py_suite.py \
+		$(BUILT)/libmpistage.so '$(MPI4PY_LAUNCHER)' $(ONLY)
 
 test-pack: PROFILE = release
 test-pack: harness

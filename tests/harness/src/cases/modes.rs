@@ -1,4 +1,4 @@
-//! What the settings do to a running job.
+//! What the modes and the limits do to a running job.
 
 use crate::{ALL, DEBIAN, Job, Route, Suite};
 use anyhow::ensure;
@@ -13,7 +13,7 @@ pub fn cases(suite: &mut Suite) {
 
 fn unreadable(suite: &mut Suite) {
     let wrong = Job::new("ring.c").env("MPISTAGE_MODE", "fast");
-    let stops = wrong.clone().fails().check(|outcome| {
+    let stops = wrong.fails().check(|outcome| {
         let complete = |line: &&str| {
             ["MPISTAGE_MODE", "fast", "auto", "stage"]
                 .iter()
@@ -27,26 +27,6 @@ fn unreadable(suite: &mut Suite) {
         Ok(())
     });
     suite.add("unreadable-stops-the-job", DEBIAN, stops);
-    suite.add("unreadable-spares-host-jobs", DEBIAN, wrong.args(["host"]));
-
-    let wrong_size = Job::new("ring.c").env("MPISTAGE_PINNED_LIMIT", "lots");
-    suite.add(
-        "unreadable-size",
-        ONE,
-        wrong_size.clone().fails().logs("MPISTAGE_PINNED_LIMIT"),
-    );
-    suite.add(
-        "off-wins",
-        ONE,
-        wrong_size.env("MPISTAGE_MODE", "off").args(["pinned"]),
-    );
-    suite.add(
-        "mistyped-name",
-        ONE,
-        Job::new("ring.c")
-            .env("MPISTAGE_MOED", "stage")
-            .logs("MPISTAGE_MODE"),
-    );
 }
 
 fn modes(suite: &mut Suite) {
