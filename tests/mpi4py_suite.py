@@ -60,7 +60,8 @@ def run_as_rank(folder: str, tests: str, *options: str) -> None:
                 record(test, "passed")
 
     sys.path.insert(0, tests)
-    runner = unittest.TextTestRunner(resultclass=Recorder)
+    runner = unittest.TextTestRunner()
+    runner.resultclass = Recorder  # type: ignore[assignment]
     argv = ["main.py", "--no-builddir", *options]
     importlib.import_module("main").main(module=None, argv=argv, testRunner=runner)
 
