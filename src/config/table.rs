@@ -82,12 +82,13 @@ settings! {
     /// read.
     verdicts: Option<PathBuf> = "",
 
-    /// How much is logged. A healthy job prints nothing at `warn`. `info` says what the library
-    /// found and chose.
+    /// How much is logged. A healthy job prints nothing at `warn`. At `info` each rank says that
+    /// it has the library, and why it takes a slower route.
     log: LevelFilter = "warn",
 
-    /// A file to append the log to, in place of standard error. In the name `%h` is the host, `%r`
-    /// the rank, `%p` the process id, `%j` the batch job's id and `%%` a percent sign.
+    /// A file to append the log to, in place of standard error; errors go to both. In the name `%h`
+    /// is the host, `%r` the rank, `%p` the process id, `%j` the batch job's id and `%%` a percent
+    /// sign.
     log_file: Option<PathBuf> = "",
 
     /// The summary that each rank writes in `MPI_Finalize`: messages, bytes and time per route,

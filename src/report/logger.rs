@@ -12,13 +12,19 @@ use crate::config::Settings;
 pub(super) fn install(settings: &Settings) {
     // `Builder::new` reads no variable: `RUST_LOG` is the application's.
     let mut builder = Builder::new();
-    builder.filter_level(settings.log).format(|line, record| {
-        let level = match record.level() {
-            Level::Error => "error: ",
-            _ => "",
-        };
-        writeln!(line, "{} {level}{}", output::prefix(), record.args())
-    });
+    let to_file = settings.log_file.is_some();
+    builder
+        .filter_level(settings.log)
+        .format(move |out, record| {
+            let is_error = record.level() == Level::Error;
+            let level = if is_error { "error: " } else { "" };
+            let line = format!("{} {level}{}\n", output::prefix(), record.args());
+            // An error may end the job, and then its output has to say why.
+            if is_error && to_file {
+                let _ = io::stderr().write_all(line.as_bytes());
+            }
+            out.write_all(line.as_bytes())
+        });
     if let Some(name) = &settings.log_file {
         builder.target(Target::Pipe(Box::new(LogFile {
             pattern: Pattern::new(name),

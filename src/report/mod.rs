@@ -24,7 +24,7 @@ pub fn start() {
     SUMMARY.get_or_init(|| {
         let settings = config::get();
         logger::install(settings);
-        log::debug!("version {BUILD}");
+        log::info!("version {BUILD}, mode {}", settings.mode);
         if settings.mode == Mode::Off {
             return None;
         }

@@ -15,7 +15,7 @@ use crate::config::{Settings, SummaryFormat};
 pub struct Traffic {
     pub messages: u64,
     pub bytes: u64,
-    /// From each message's start to its completion, summed: messages in flight together all count.
+    /// The time for which each message was under way, summed.
     pub seconds: f64,
 }
 

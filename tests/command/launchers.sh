@@ -58,10 +58,10 @@ slurm_and_apptainer() {
     same "$(exported NONE)" LD_PRELOAD,MPISTAGE_MODE
     same "$(exported A,B=1)" A,B=1,LD_PRELOAD,MPISTAGE_MODE
 
-    printf '#!/bin/sh\nprintenv APPTAINERENV_LD_PRELOAD APPTAINER_BIND\n' >apptainer
+    printf '#!/bin/sh\nprintenv APPTAINERENV_LD_PRELOAD APPTAINER_CONTAINLIBS\n' >apptainer
     chmod +x apptainer
     local inside=/.singularity.d/libs/libmpistage.so
-    same "$(APPTAINER_BIND=/data mpistage run ./apptainer exec | paste -sd' ')" "$inside /data,$LIBRARY:$inside"
+    same "$(APPTAINER_CONTAINLIBS=/a.so mpistage run ./apptainer exec | paste -sd' ')" "$inside /a.so,$LIBRARY"
 }
 
 "$@"

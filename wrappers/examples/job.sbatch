@@ -1,7 +1,6 @@
 #!/bin/bash
 #SBATCH --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 --time=00:30:00
 # A Slurm job:  sbatch job.sbatch ./app ARGUMENT...
-# It has not been tried under Slurm itself.
 set -euo pipefail
 
 summaries=mpistage-$SLURM_JOB_ID

@@ -113,16 +113,15 @@ fn with_exports(arguments: &[OsString], names: &BTreeSet<String>, library: &Path
 /// Apptainer passes on the environment without the loader's variables, and hides the host's files.
 fn enter_container(library: &Path, words: &[OsString], variables: &mut Variables) {
     let runtime = words.iter().find_map(|word| match file_name(word) {
-        "apptainer" => Some(("APPTAINERENV_LD_PRELOAD", "APPTAINER_BIND")),
-        "singularity" => Some(("SINGULARITYENV_LD_PRELOAD", "SINGULARITY_BIND")),
+        "apptainer" => Some(("APPTAINERENV_LD_PRELOAD", "APPTAINER_CONTAINLIBS")),
+        "singularity" => Some(("SINGULARITYENV_LD_PRELOAD", "SINGULARITY_CONTAINLIBS")),
         _ => None,
     });
-    if let Some((preload, binds)) = runtime {
+    if let Some((preload, libraries)) = runtime {
         let existing = |name| env::var_os(name).unwrap_or_default();
-        // The directory that Apptainer keeps for libraries from the host.
+        // Where Apptainer puts the libraries of that list.
         let inside = OsStr::new("/.singularity.d/libs/libmpistage.so");
         variables.insert(preload, preload::with_library(&existing(preload), inside));
-        let bind = joined(library, ":", inside);
-        variables.insert(binds, joined(existing(binds), ",", bind));
+        variables.insert(libraries, joined(existing(libraries), ",", library));
     }
 }

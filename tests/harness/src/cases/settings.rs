@@ -26,6 +26,8 @@ fn bad_settings(suite: &mut Suite) {
     let bad = Job::new("ring.c").env("MPISTAGE_PINNED_LIMIT", "lots");
     let line = "MPISTAGE_PINNED_LIMIT=\"lots\" cannot be read; allowed: a size";
     suite.add("bad-value", DEBIAN, bad.clone().fails().logs(line));
+    let to_file = bad.clone().env("MPISTAGE_LOG_FILE", "log");
+    suite.add("bad-value-log-file", ONE_MPI, to_file.fails().logs(line));
 
     let careless = bad
         .env("MPISTAGE_MDOE", "stage")
