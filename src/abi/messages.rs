@@ -89,6 +89,15 @@ impl Mpi {
         sized!(self, Send, Send_c, message, self.numbers.proc_null, 0, comm)
     }
 
+    /// Has MPI check all the arguments of a send, or else of a receive, without starting it.
+    pub fn rehearse(&self, sends: bool, message: Message, other: Envelope) -> Result<()> {
+        let Envelope { peer, tag, comm } = other;
+        self.free_request(self.new_handle(|out| match sends {
+            true => sized!(self, Send_init, Send_init_c, message, peer, tag, comm, out),
+            false => sized!(self, Recv_init, Recv_init_c, message, peer, tag, comm, out),
+        })?)
+    }
+
     pub fn iprobe(&self, from: Envelope) -> Result<Option<Status>> {
         let (mut flag, mut status) = (0i32, Status::default());
         // SAFETY: integers, a handle, and two outputs of the right size.

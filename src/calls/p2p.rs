@@ -141,12 +141,14 @@ pub fn exchange(call: Call, sending: Side, receiving: Side, comm: Arg) -> Result
     if outbound.is_plain() && inbound.is_plain() && may_forward(call) && !(in_place && is_near()) {
         return call.forward();
     }
-    let start = if in_place {
-        p2p::exchange_in_place
+    let exchange = if in_place {
+        p2p::check(mpi, false, incoming, from)?;
+        p2p::exchange_in_place(mpi, outbound, inbound, from)?
     } else {
-        p2p::exchange
+        p2p::check(mpi, true, outgoing, to)?;
+        p2p::exchange(mpi, outbound, inbound, from)?
     };
-    conclude(call, start(mpi, outbound, inbound, from)?, true)
+    conclude(call, exchange, true)
 }
 
 pub fn probe(call: Call, flag: Option<Arg>, matched: Option<Arg>) -> Result<()> {

@@ -24,7 +24,7 @@ const TAG_BUCKETS: usize = 16;
 pub const BALLOTS: usize = 4096;
 /// The most ranks in a communicator whose collectives can be express.
 pub const MOST_VOTERS: usize = 64;
-/// How many express collectives a rank may be ahead of the slowest.
+/// How many of a communicator's express collectives may be unfinished on some rank.
 pub const LEAD: usize = 16;
 
 const EMPTY: i32 = 0;
@@ -97,21 +97,26 @@ pub struct Envelope {
     pub progress: Progress,
 }
 
-/// Where a communicator's ranks decide which of its collectives are express.
+/// Where a communicator's ranks decide which of its collectives, by number, are express.
 #[repr(C)]
 pub struct Ballot {
-    /// The first collective that is put to the vote.
+    /// The first that is put to the vote, or 0 while no rank has had a device buffer.
     pub opens_at: Line<AtomicU64>,
+    /// Twice the last that is decided, plus one while its `Pass` is being written.
     pub decided: Line<AtomicU64>,
-    pub express: [AtomicU64; LEAD],
+    pub passes: [Line<Pass>; LEAD],
     pub departures: AtomicU32,
-    pub voters: [Line<Voter>; MOST_VOTERS],
+    /// By rank: twice the last that it has reached, plus one if it wants that express.
+    pub votes: [Line<AtomicU64>; MOST_VOTERS],
 }
 
+/// An express collective.
 #[repr(C)]
-pub struct Voter {
-    pub reached: AtomicU64,
-    pub passed: AtomicU64,
+pub struct Pass {
+    pub number: AtomicU64,
+    pub unfinished: AtomicU32,
+    /// Set by a rank that cannot give its part, so that the others do not wait for it.
+    pub failed: AtomicU32,
 }
 
 /// Envelopes by number, which any rank pushes and the owner takes all at once.

@@ -3,12 +3,14 @@
 //! The name is a hash of the parent's and of how many communicators the parent has had, which all
 //! ranks agree on without a message. Only calls that are collective over the whole parent give one.
 
+use super::ballot::Voter;
 use super::board::Board;
 use super::choice;
 use super::matching::Receives;
 use crate::abi::{Handle, Mpi};
 use crate::cuda::Memory;
 use crate::sync::{Guarded, Order};
+use once_cell::sync::OnceCell;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,6 +26,8 @@ pub struct Comm {
     children: AtomicU64,
     pub(super) order: Order,
     pub(super) receives: Guarded<Receives>,
+    /// Taken at the first collective.
+    pub(super) voter: OnceCell<Option<Voter>>,
 }
 
 static COMMS: Guarded<FxHashMap<Handle, Arc<Comm>>> =
@@ -52,7 +56,7 @@ pub(super) fn register(mpi: &Mpi, board: &'static Board, handle: Handle, lineage
     seats.sort_unstable();
     // The parts of a split have one lineage, and no rank in common.
     let id = hash(lineage, seats[0].1 as u64);
-    let (children, order, receives) = Default::default();
+    let (children, order, receives, voter) = Default::default();
     let comm = Arc::new(Comm {
         board,
         id,
@@ -62,6 +66,7 @@ pub(super) fn register(mpi: &Mpi, board: &'static Board, handle: Handle, lineage
         children,
         order,
         receives,
+        voter,
     });
     COMMS.with(|comms| comms.insert(handle, comm));
 }

@@ -151,25 +151,25 @@ impl Incoming {
     }
 
     /// Whether a buffer in `memory` lies on another GPU than the one that the payload is mapped for.
-    pub(super) fn is_out_of_reach(&self, memory: Memory) -> bool {
+    fn is_out_of_reach(&self, memory: Memory) -> bool {
         self.has(ON_DEVICE)
             && memory.on_device()
             && !card::home().is_some_and(|home| home.holds(memory))
     }
 
-    /// Copies `to.bytes` of the payload, from `skip` on.
-    pub fn land(self, skip: usize, to: Region) -> Result<Transfer> {
+    /// Copies the first `to.bytes` of the payload.
+    pub fn land(self, to: Region) -> Result<Transfer> {
         choice::expect(self.board, to.memory);
         if self.is_out_of_reach(to.memory) {
             let mut block = Block::take(to.bytes, true)?;
             let halfway = block.region(to.bytes, to.memory)?;
-            let fetch = self.land(skip, halfway.clone())?;
+            let fetch = self.land(halfway.clone())?;
             return Ok(fetch
                 .then(move || transfer::copy(&halfway, &to))
                 .keeping(block));
         }
         let (slot, view) = self.open(to.memory)?;
-        Ok(transfer::take(&slot, skip, &to)?.keeping((self, view)))
+        Ok(transfer::take(&slot, 0, &to)?.keeping((self, view)))
     }
 }
 

@@ -5,6 +5,7 @@
 //! message and enqueues all of its copy before it returns.
 
 mod arena;
+mod ballot;
 mod board;
 mod card;
 mod choice;
@@ -14,6 +15,7 @@ mod inbox;
 mod launcher;
 mod matching;
 mod outbox;
+mod rounds;
 mod send;
 mod socket;
 mod views;

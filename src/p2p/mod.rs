@@ -83,6 +83,23 @@ fn bytes_of(mpi: &Mpi, message: Message) -> Option<usize> {
     }
 }
 
+/// Finds an invalid argument in the half of an exchange that starts second, while nothing has been
+/// sent or matched.
+#[inline]
+pub fn check(mpi: &Mpi, sends: bool, message: Message, other: Envelope) -> Result<()> {
+    // The least MPI_TAG_UB that the standard allows.
+    let is_surely_valid = (0..=32767).contains(&other.tag)
+        && message.count >= 0
+        && message.address != 0
+        && layout::is_predefined(mpi, message.datatype)
+        && Comm::of(other.comm).is_some_and(|comm| comm.is_near(other.peer));
+    if is_surely_valid {
+        Ok(())
+    } else {
+        mpi.rehearse(sends, message, other)
+    }
+}
+
 /// Whether the library has a part in a persistent operation.
 pub fn concerns_us(mpi: &Mpi, message: Message, other: Envelope, sends: bool) -> bool {
     let can_be_empty = !sends || bytes_of(mpi, message) == Some(0);

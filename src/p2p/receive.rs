@@ -185,7 +185,7 @@ impl Receive {
                 let region = region.truncated(payload.bytes());
                 (
                     report::message(payload.route(), region.bytes),
-                    payload.land(0, region)?,
+                    payload.land(region)?,
                 )
             }
             (None, Target::Staged(staging)) => {
