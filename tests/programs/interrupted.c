@@ -1,10 +1,12 @@
 /* Transfers that are cut short.  interrupted reset | kill-sender | kill-receiver */
 #include "traffic.h"
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-enum { SENDER, RECEIVER, SEED = 5 };
+enum { SENDER, RECEIVER, SEED = 5, DESCRIPTORS = 1024 };
+static char inherited[DESCRIPTORS];
 static const int sizes[] = {64, 100000, 6 << 20};
 
 /* Shows that the library works, and brings every route into use. */
@@ -93,7 +95,9 @@ static void list_names(void) {
         if (sscanf(line, "%*s %7s %*s %*s %*s %4095s", access, path) == 2 && access[3] == 's')
             printf("uses %s\n", path);
     fclose(maps);
-    for (int descriptor = 3; descriptor < 1024; descriptor++) {
+    for (int descriptor = 0; descriptor < DESCRIPTORS; descriptor++) {
+        if (inherited[descriptor])
+            continue;
         struct sockaddr_un address = {0};
         socklen_t length = sizeof address - 1;
         snprintf(line, sizeof line, "/proc/self/fd/%d", descriptor);
@@ -130,6 +134,8 @@ static void kill_in_mid_transfer(int victim) {
 }
 
 int main(int argc, char **argv) {
+    for (int descriptor = 0; descriptor < DESCRIPTORS; descriptor++)
+        inherited[descriptor] = fcntl(descriptor, F_GETFD) >= 0;
     test_start(MPI_THREAD_SINGLE);
     CHECK(argc == 2 && ranks == 2);
     if (strcmp(argv[1], "reset"))

@@ -102,7 +102,8 @@ impl When {
     }
 }
 
-/// Fails in turn each driver call and system call that a healthy run makes. `FAULT=name` picks one.
+/// Fails in turn each driver call and system call that a healthy run makes. `FAULT=cuMem` picks
+/// the names that start so.
 fn sweep(mpi: &Mpi, variant: Variant, when: When, args: &[&str]) -> Result<()> {
     let calls = calls_made(&watched(variant).run(mpi)?.dir.path().join(LIST))?;
     for expected in ["cuMemHostRegister", "mmap"] {
@@ -111,7 +112,7 @@ fn sweep(mpi: &Mpi, variant: Variant, when: When, args: &[&str]) -> Result<()> {
             "the list of calls lacks {expected}"
         );
     }
-    let chosen = |name: &&String| env::var("FAULT").ok().is_none_or(|only| only == **name);
+    let chosen = |name: &&String| env::var("FAULT").ok().is_none_or(|only| name.starts_with(&only));
     let (mut struck, mut tried, mut problems) = (0, 0, Vec::new());
     for name in calls.keys().filter(chosen) {
         let rule = when.rule(name, calls[name]);
