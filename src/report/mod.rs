@@ -18,6 +18,7 @@ pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), ", build ", env!("BUI
 
 /// Set by [`start`].
 static SUMMARY: OnceCell<Option<summary::Request>> = OnceCell::new();
+static WORLD_SIZE: OnceCell<u32> = OnceCell::new();
 
 /// Sets up the log. Called at the first MPI call; further calls do nothing.
 pub fn start() {
@@ -38,6 +39,11 @@ pub fn start() {
 /// Gives the rank in `MPI_COMM_WORLD`. Until then the process id stands for it.
 pub fn set_rank(rank: i32) {
     output::set_rank(rank);
+}
+
+/// Gives the size of `MPI_COMM_WORLD`, by which a merge knows which summaries belong together.
+pub fn set_world_size(size: i32) {
+    let _ = WORLD_SIZE.set(size.unsigned_abs());
 }
 
 /// Writes the summary if one was asked for. Called in `MPI_Finalize`.

@@ -29,6 +29,8 @@ pub struct Summary {
     pub host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
     /// How many ranks are summed here.
     pub ranks: u64,
     pub routes: BTreeMap<String, Traffic>,
@@ -47,6 +49,7 @@ impl Summary {
             format_version: Self::FORMAT_VERSION,
             host: Some(output::host().to_owned()),
             rank: output::rank(),
+            world_size: super::WORLD_SIZE.get().copied(),
             ranks: 1,
             routes: Route::ALL.map(|r| (r.name().into(), r.traffic())).into(),
             fallbacks: counters::fallbacks(),
@@ -57,6 +60,7 @@ impl Summary {
     /// Adds other ranks to these.
     pub fn add(&mut self, other: &Self) {
         let sum = |total: &mut u64, more| *total = total.saturating_add(more);
+        self.world_size = self.world_size.or(other.world_size);
         sum(&mut self.ranks, other.ranks);
         for (name, traffic) in &other.routes {
             let total = self.routes.entry(name.clone()).or_default();

@@ -5,7 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 # summary RANK NUMBER
 summary() {
-    printf '{"mpistage_summary":1,"host":"h","rank":%d,"ranks":1,' "$1"
+    printf '{"mpistage_summary":1,"host":"h","rank":%d,"world_size":2,"ranks":1,' "$1"
     printf '"routes":{"staged":{"messages":%d,"bytes":%d000,"seconds":0.25}},' "$2" "$2"
     printf '"fallbacks":{"no pin":%d},"peak_bytes":{"pinned":%d}}\n' "$2" "$2"
 }
@@ -14,14 +14,16 @@ merge() {
     mkdir 'my job'
     summary 0 5 >'my job/0.json'
     { printf 'step 1 \xff\n[1,1]<stderr>: ' && summary 1 2 | sed 's/$/\r/'; } >'my job/output'
-    local total='{"mpistage_summary":1,"ranks":2,"routes":{"staged":{"messages":7,"bytes":7000,"seconds":0.5}},'
+    local total='{"mpistage_summary":1,"world_size":2,"ranks":2,"routes":{"staged":{"messages":7,"bytes":7000,"seconds":0.5}},'
     total+='"fallbacks":{"no pin":7},"peak_bytes":{"pinned":5}}'
     same "$(mpistage merge --json 'my job')" "$total"
     same "$(cat 'my job'/* | mpistage merge --json - | mpistage merge --json -)" "$total"
     has "$(mpistage merge 'my job' | tr -s ' ')" 'staged 7 6.8 KiB 0.500000'
 
-    refused 0 'no summary from rank 0' mpistage merge 'my job/output'
+    refused 0 'only 1 of 2 ranks' mpistage merge 'my job/output'
     refused 1 'rank 0 is also at my job/0.json:1' mpistage merge 'my job' 'my job/0.json'
+    summary 3 1 | sed 's/size":2/size":4/' >left-over
+    refused 1 'left-over:1: this is from a job of 4 ranks' mpistage merge 'my job' left-over
     refused 1 'cannot read absent' mpistage merge absent
     refused 1 'no summary found' mpistage merge /dev/null
     { echo && summary 0 1 | head -c 60; } >short

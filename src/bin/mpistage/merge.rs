@@ -47,9 +47,10 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         total.ranks > 0,
         "no summary found; run the job with MPISTAGE_SUMMARY=json"
     );
-    if let Some(gap) = (0..job.places.len() as u32).find(|rank| !job.places.contains_key(rank)) {
+    if let Some(size) = total.world_size.filter(|&size| total.ranks < size.into()) {
         complain(format_args!(
-            "no summary from rank {gap}: it ran without the library or did not reach MPI_Finalize"
+            "only {} of {size} ranks are here; the others had no library or did not reach MPI_Finalize",
+            total.ranks
         ));
     }
     total.format_version = Summary::FORMAT_VERSION;
@@ -112,6 +113,13 @@ impl Job {
             && let Some(first) = self.places.insert(rank, place.into())
         {
             bail!("rank {rank} is also at {first}; give the files of one job only");
+        }
+        if let (Some(before), Some(size)) = (self.total.world_size, summary.world_size) {
+            ensure!(
+                before == size,
+                "this is from a job of {size} ranks, and the others from one of {before}; \
+                 give the files of one job only"
+            );
         }
         self.total.add(&summary);
         Ok(())
