@@ -84,14 +84,15 @@ HELPER MPI_Request start(int send, side s, char *origin, int peer, MPI_Comm comm
 
 HELPER MPI_Status pass_on(side out, char *from, side in, char *to, MPI_Comm comm) {
     int me, size;
-    MPI_Status statuses[2];
+    MPI_Status status;
     MPI_Comm_rank(comm, &me);
     MPI_Comm_size(comm, &size);
     MPI_Request requests[2];
     requests[0] = start(0, in, to, (me + size - 1) % size, comm);
     requests[1] = start(1, out, from, (me + 1) % size, comm);
-    MPI_Waitall(2, requests, statuses);
-    return statuses[0];
+    MPI_Wait(&requests[0], &status);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    return status;
 }
 
 /* Every byte of both buffers, gaps and guards included, must end as it does on the host. */
