@@ -168,7 +168,11 @@ impl Known {
         if let Some(twin) = &*self.twin.lock() {
             return Ok(twin.clone());
         }
-        let twin = Twin::build(mpi, &self.decoded(mpi)?.signature)?;
+        let Decoded {
+            layout, signature, ..
+        } = self.decoded(mpi)?;
+        let has_gaps = !layout.elements(2)?.node.is_run();
+        let twin = Twin::build(mpi, signature, has_gaps)?;
         Ok(self.twin.lock().get_or_insert(twin).clone())
     }
 }

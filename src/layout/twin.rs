@@ -1,12 +1,13 @@
 //! A datatype's packed twin: the same sequence of predefined types, with no gaps.
 
-use std::sync::Arc;
+use std::ffi::{c_int, c_short};
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::inquiry::Facts;
-use crate::abi::{Handle, Mpi, Result};
+use crate::abi::{self, Handle, Mpi, Result};
 use crate::real;
 
 /// A type signature (MPI 4.1, section 5.1): `count` times `unit`.
@@ -20,13 +21,17 @@ pub struct Signature {
 #[derive(Clone)]
 enum Unit {
     Predefined(Handle),
+    /// A value-and-index pair without the padding at its end.
+    Unpadded(Handle),
     Sequence(Arc<[Signature]>),
 }
 
 impl Unit {
     fn is(&self, other: &Unit) -> bool {
         match (self, other) {
-            (Unit::Predefined(a), Unit::Predefined(b)) => a == b,
+            (Unit::Predefined(a), Unit::Predefined(b)) | (Unit::Unpadded(a), Unit::Unpadded(b)) => {
+                a == b
+            }
             (Unit::Sequence(a), Unit::Sequence(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
@@ -44,25 +49,26 @@ impl Signature {
 
     pub fn predefined(mpi: &Mpi, datatype: Handle, facts: &Facts) -> Signature {
         let handles = &mpi.handles;
-        let bytes = |count| Signature::one(handles.byte, 1).times(count);
         if facts.size == 0 {
-            return bytes(0);
-        }
-        if facts.extent == facts.size as isize {
-            return Signature::one(datatype, facts.size);
-        }
-        let pairs = [
-            (handles.short_int, handles.short),
-            (handles.long_int, handles.long),
-            (handles.double_int, handles.double),
-        ];
-        let index = Signature::one(handles.int, size_of::<std::ffi::c_int>());
-        match pairs.iter().find(|(pair, _)| *pair == datatype) {
-            Some(&(_, value)) => {
-                Signature::sequence([Signature::one(value, facts.size - index.size()), index])
+            Signature::one(handles.byte, 1).times(0)
+        } else if facts.extent == facts.size as isize {
+            Signature::one(datatype, facts.size)
+        } else if facts.true_bounds.len() == facts.size {
+            Signature {
+                unit: Unit::Unpadded(datatype),
+                ..Signature::one(datatype, facts.size)
             }
-            None => bytes(facts.size),
+        } else if datatype == handles.short_int {
+            let value = Signature::one(handles.short, size_of::<c_short>());
+            Signature::sequence([value, Signature::one(handles.int, size_of::<c_int>())])
+        } else {
+            Signature::one(handles.byte, 1).times(facts.size)
         }
+    }
+
+    /// Whether a cut at a multiple of eight bytes can fall inside a predefined type.
+    fn straddles_words(&self) -> bool {
+        !matches!(self.unit, Unit::Predefined(_)) || self.unit_size > 8
     }
 
     fn size(&self) -> usize {
@@ -116,13 +122,15 @@ impl Twin {
         }
     }
 
-    pub(super) fn build(mpi: &Mpi, signature: &Signature) -> Result<Twin> {
+    /// `has_gaps` is about the type that the twin stands in for.
+    pub(super) fn build(mpi: &Mpi, signature: &Signature, has_gaps: bool) -> Result<Twin> {
         let mut builder = Builder {
             mpi,
             made: Vec::new(),
             sequences: FxHashMap::default(),
         };
-        let twin = builder.committed(signature);
+        let as_if_gapped = has_gaps && signature.straddles_words() && needs_whole_elements();
+        let twin = builder.committed(signature, as_if_gapped);
         for part in builder.made {
             let _ = mpi.free_datatype(part);
         }
@@ -132,6 +140,21 @@ impl Twin {
             _owner: Some(Arc::new(Owner { handle, era })),
         })
     }
+}
+
+/// MPICH before 4.2 on UCX reports truncation when a fragment for a receive with gaps ends inside a
+/// predefined type. It cuts only the messages of contiguous types in that way, so the twin of a type
+/// with gaps must not look contiguous to it.
+fn needs_whole_elements() -> bool {
+    static AFFECTED: LazyLock<bool> = LazyLock::new(|| {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: two int outputs.
+        let _ = unsafe { real!(Get_version(&mut major, &mut minor)) };
+        // MPICH 4.2 was the first to follow MPI 4.1.
+        (major, minor) < (4i32, 1i32)
+            && abi::library_version().is_some_and(|text| text.contains("ch4:ucx"))
+    });
+    *AFFECTED
 }
 
 #[derive(Debug)]
@@ -181,9 +204,14 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn committed(&mut self, signature: &Signature) -> Result<Handle> {
+    fn committed(&mut self, signature: &Signature, as_if_gapped: bool) -> Result<Handle> {
         let (count, unit) = self.block(signature)?;
-        let twin = self.contiguous(count, unit)?;
+        let mut twin = self.contiguous(count, unit)?;
+        if as_if_gapped {
+            // MPICH never takes a type for contiguous if the one that it was resized from is not.
+            let padded = self.resized(twin, signature.size() + 1)?;
+            twin = self.resized(padded, signature.size())?;
+        }
         // SAFETY: a pointer to a handle.
         let commit = |twin: &mut _| unsafe { real!(Type_commit(twin)) };
         let twin = self.mpi.with_handle(twin, commit)?;
@@ -213,6 +241,7 @@ impl Builder<'_> {
     fn unit(&mut self, signature: &Signature) -> Result<Handle> {
         match &signature.unit {
             Unit::Predefined(datatype) => Ok(*datatype),
+            Unit::Unpadded(pair) => self.resized(*pair, signature.unit_size),
             Unit::Sequence(members) => {
                 if let Some(&built) = self.sequences.get(&members.as_ptr()) {
                     return Ok(built);
@@ -254,10 +283,15 @@ impl Builder<'_> {
             ))
         })?;
         self.made.push(padded);
+        self.resized(padded, size)
+    }
+
+    fn resized(&mut self, datatype: Handle, extent: usize) -> Result<Handle> {
         // SAFETY: a valid type, two `MPI_Aint` values and a handle output.
-        let resize = |out: &mut _| unsafe { real!(Type_create_resized(padded, 0isize, size, out)) };
-        let packed = self.mpi.new_handle(resize)?;
-        self.made.push(packed);
-        Ok(packed)
+        let resize =
+            |out: &mut _| unsafe { real!(Type_create_resized(datatype, 0isize, extent, out)) };
+        let handle = self.mpi.new_handle(resize)?;
+        self.made.push(handle);
+        Ok(handle)
     }
 }

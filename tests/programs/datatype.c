@@ -58,8 +58,13 @@ static void predefined(void) {
     MPI_Datatype pairs[] = {MPI_FLOAT_INT, MPI_DOUBLE_INT, MPI_LONG_INT, MPI_SHORT_INT, MPI_LONG_DOUBLE_INT};
     for (int i = 0; i < LENGTH(pairs); i++) {
         compare_type(pairs[i], 1);
-        compare_type(pairs[i], 1000);
+        compare_type(pairs[i], pairs[i] == MPI_SHORT_INT && mpi_needs_whole_elements() ? 1000 : 10000);
     }
+    /* Packed, this has no padding, and its double lies across a multiple of eight bytes. */
+    MPI_Datatype record, members[] = {MPI_INT, MPI_DOUBLE, MPI_INT};
+    MPI_Type_create_struct(3, (int[]){1, 1, 1}, (MPI_Aint[]){0, 8, 16}, members, &record);
+    compare_and_free(record, 10000);
+    compare_and_free(vector(1000, 1, 2, MPI_C_LONG_DOUBLE_COMPLEX), 1);
     MPI_Datatype unnamed[3];
     MPI_Type_create_f90_real(10, MPI_UNDEFINED, &unnamed[0]);
     MPI_Type_create_f90_complex(5, MPI_UNDEFINED, &unnamed[1]);

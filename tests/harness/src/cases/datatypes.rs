@@ -62,13 +62,20 @@ pub fn cases(suite: &mut Suite) {
     }
 
     suite.long(|suite| {
-        let variants = &[Variant::Auto, Variant::Mps, Variant::Stage];
-        suite.variants(
-            "random_long",
-            ALL,
-            variants,
-            random(3000, 10_000).timeout(1200),
-        );
+        let variants = [
+            Variant::Auto,
+            Variant::Mps,
+            Variant::Stage,
+            Variant::Partial,
+        ];
+        for (index, variant) in variants.into_iter().enumerate() {
+            suite.variants(
+                "other_seeds",
+                ALL,
+                &[variant],
+                random(600, 10_000 * (index + 1)),
+            );
+        }
         suite.variants(
             "huge_element",
             DEBIAN,
