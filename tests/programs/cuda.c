@@ -170,11 +170,8 @@ static void device_reset(void) {
     }
 }
 
-/* As PyTorch does: MPI ends from an exit handler, after CUDA is gone. */
-static void finish_at_exit(void) {
-    gpu_reset();
-    test_finish();
-}
+/* As PyTorch does: MPI ends from an exit handler, and the driver's own handler has run by then. */
+static void finish_at_exit(void) { test_finish(); }
 
 int main(void) {
     atexit(finish_at_exit);
