@@ -100,11 +100,19 @@ impl Entry<'_> {
             .filter(|(name, _)| **name != "-")
         {
             let arity = self.arity(form) + usize::from(name.ends_with("+info"));
+            let prefixes = match name.ends_with("+info") {
+                true => &["MPI", "MPIX"][..],
+                false => &["MPI"],
+            };
             let name = name.trim_end_matches("+info");
-            self.write_function(out, name, form, arity, &handler, "None")?;
+            for prefix in prefixes {
+                let name = format!("{prefix}_{name}");
+                self.write_function(out, &name, form, arity, &handler, "None")?;
+            }
             if !widened.is_empty() {
-                let narrow = format!("Some((&{name}, &[{}]))", widened.join(", "));
-                self.write_function(out, &format!("{name}_c"), form, arity, &handler, &narrow)?;
+                let narrow = format!("Some((&MPI_{name}_ENTRY, &[{}]))", widened.join(", "));
+                let name = format!("MPI_{name}_c");
+                self.write_function(out, &name, form, arity, &handler, &narrow)?;
             }
         }
         Ok(())
@@ -141,20 +149,20 @@ impl Entry<'_> {
     ) -> std::fmt::Result {
         writeln!(
             out,
-            "static {name}: Function = Function {{ real: Symbol::new(\"PMPI_{name}\\0\"), \
+            "static {name}_ENTRY: Function = Function {{ real: Symbol::new(\"P{name}\\0\"), \
              form: Form::{form}, scope: Scope::{}, synchronises: {}, narrow: {narrow} }};",
             self.scope(),
             self.synchronises,
         )?;
         let words: Vec<_> = (0..arity).map(|at| format!("w{at}")).collect();
         let parameters: Vec<_> = words.iter().map(|word| format!("{word}: usize")).collect();
-        for prefix in ["MPI", "PMPI"] {
+        for prefix in ["", "P"] {
             writeln!(
                 out,
                 "#[unsafe(no_mangle)]\n\
-                 pub unsafe extern \"C-unwind\" fn {prefix}_{name}({}) -> c_int {{\n    \
+                 pub unsafe extern \"C-unwind\" fn {prefix}{name}({}) -> c_int {{\n    \
                  // SAFETY: the application's own arguments.\n    \
-                 unsafe {{ enter(&{name}, &[{}], {handler}) }}\n}}",
+                 unsafe {{ enter(&{name}_ENTRY, &[{}], {handler}) }}\n}}",
                 parameters.join(", "),
                 words.join(", "),
             )?;

@@ -6,12 +6,14 @@
 pub mod abi;
 mod calls;
 mod capi;
+mod collective;
 pub mod config;
 pub mod cuda;
 mod express;
 mod job;
 pub mod layout;
 mod p2p;
+mod parts;
 mod pool;
 pub mod report;
 mod request;

@@ -3,7 +3,7 @@
 //! The application vouches for its pointers, as it does to MPI. They are all read and written here.
 
 use super::library::MOST_ARGUMENTS;
-use super::{Error, Handle, Message, Mpi, Result, Status, Symbol};
+use super::{Handle, Message, Mpi, Result, Status, Symbol};
 use smallvec::SmallVec;
 
 /// An argument's position.
@@ -146,7 +146,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn forward(&self) -> Result<()> {
         match self.function.narrow {
-            Some((narrow, wide)) if !self.function.real.exists() => self.narrowed(narrow, wide),
+            Some(_) if !self.function.real.exists() => self.forward_narrowed(),
             // SAFETY: see `new`.
             _ => unsafe { self.function.real.call(self.words) },
         }
@@ -166,12 +166,26 @@ impl<'a> Call<'a> {
         .forward()
     }
 
+    /// Whether it is a large-count form with arrays that the real MPI lacks. Only its handler knows
+    /// their lengths.
+    #[inline]
+    pub fn needs_narrow_arrays(&self) -> bool {
+        self.function.narrow.is_some_and(|(_, wide)| {
+            !self.function.real.exists() && wide.iter().any(|&(_, kind)| kind == Wide::Array)
+        })
+    }
+
+    /// Runs `action` on the `int` form of a large-count call, and gives the arrays made for it.
     /// Programs use a large-count function as soon as its symbol exists, and ours always does.
     #[cold]
-    fn narrowed(&self, narrow: &'static Function, wide: &[(Arg, Wide)]) -> Result<()> {
+    pub fn narrowed(
+        &self,
+        length: impl Fn(Arg) -> usize,
+        action: impl FnOnce(Call) -> Result<()>,
+    ) -> Result<Vec<Vec<i32>>> {
+        let (function, wide) = self.function.narrow.unwrap_or((self.function, &[]));
         let mut words = Words::from_slice(self.words);
-        let mut pointed = None;
-        let mut small = 0i32;
+        let (mut pointed, mut small, mut arrays) = (None, 0i32, Vec::new());
         let fit = |count: i64| i32::try_from(count).map_err(|_| self.mpi.count_too_large(count));
         for &(arg, kind) in wide {
             match (kind, self.slots(arg)) {
@@ -182,20 +196,29 @@ impl<'a> Call<'a> {
                     words[arg.0] = &raw mut small as usize;
                     pointed = Some(slots);
                 }
-                (Wide::Pointer, None) => {}
-                (Wide::Array, _) => return Err(Error::Missing(self.function.real.name())),
+                (Wide::Array, Some(slots)) if length(arg) > 0 => {
+                    let array = (0..length(arg)).map(|index| fit(slots.read(index)));
+                    let array: Vec<_> = array.collect::<Result<_>>()?;
+                    words[arg.0] = array.as_ptr() as usize;
+                    arrays.push(array);
+                }
+                _ => {}
             }
         }
-        let result = Call {
-            function: narrow,
+        let result = action(Call {
+            function,
             words: &words,
             ..*self
-        }
-        .forward();
+        });
         if let Some(slots) = pointed {
             slots.write(0, i64::from(small));
         }
-        result
+        result.map(|()| arrays)
+    }
+
+    #[cold]
+    fn forward_narrowed(&self) -> Result<()> {
+        self.narrowed(|_| 0, |call| call.forward()).map(drop)
     }
 }
 

@@ -127,6 +127,7 @@ numbers! {
     err_buffer = [1, 1, 1];
     err_count = [2, 2, 2];
     err_type = [3, 3, 3];
+    err_comm = [5, 5, 5];
     err_request = [7, 19, 7];
     err_arg = [13, 12, 13];
     err_truncate = [15, 14, 15];

@@ -19,7 +19,7 @@ pub unsafe fn enter(
     };
     // SAFETY: as above.
     let call = unsafe { Call::new(mpi, function, words) };
-    let result = if job::is_active() {
+    let result = if job::is_active() || call.needs_narrow_arrays() {
         handler(call)
     } else {
         call.forward()

@@ -1,6 +1,8 @@
 //! The intercepted functions. `table.txt` lists them; the modules here read their arguments and
 //! write their results.
 
+mod buffers;
+mod collectives;
 mod comms;
 mod completion;
 mod entry;

@@ -25,7 +25,7 @@ pub fn complete(mpi: &'static Mpi, mut transfer: Transfer) -> Result<()> {
 }
 
 #[inline]
-fn until_true(mpi: &'static Mpi, mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn until_true(mpi: &'static Mpi, mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
     request::wait_until(mpi, || poll().map(|done| done.then_some(())).transpose())
 }
 

@@ -2,5 +2,15 @@
 //! on the wire.
 
 mod buffer;
+mod call;
+mod pending;
+mod pieces;
+mod stand_in;
+mod usage;
 
-pub use buffer::{Staging, after_caller, caller_is_idle, complete};
+pub use buffer::{Staging, after_caller, caller_is_idle, complete, until_true};
+pub use call::Staged;
+pub use pending::{Pending, Persistent, Shared};
+pub use usage::{Use, Which};
+
+type Transfers = smallvec::SmallVec<[crate::transfer::Transfer; 4]>;

@@ -1,0 +1,116 @@
+//! The route of every call with buffers that is not point-to-point, in each of its forms.
+
+use super::entry::{conclude, lacks_request};
+use crate::abi::{Call, Form, Handle, Result, Scope};
+use crate::express::{self, Comm};
+use crate::route::{self, Class, Question, Reach};
+use crate::staged::{Pending, Persistent, Shared, Staged, Use};
+use crate::{job, request};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    /// No buffer is the library's concern.
+    AsItIs,
+    Native,
+    Withheld {
+        has_device_buffer: bool,
+    },
+}
+
+#[inline]
+pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
+    if !uses.iter().any(|usage| Staged::concerns(usage.memory)) || lacks_request(call) {
+        return Way::AsItIs;
+    }
+    let on_device = || uses.iter().filter(|usage| usage.memory.on_device());
+    if on_device().next().is_none() {
+        return Way::Withheld {
+            has_device_buffer: false,
+        };
+    }
+    job::admit_device_buffer(call.mpi);
+    on_device().for_each(|usage| express::introduce(usage.memory));
+    let question = |usage: &Use| Question {
+        class,
+        memory: usage.memory,
+        bytes: usage.parts.packed_bytes(),
+        derived: usage.parts.has_derived_type(),
+        reach: reach(call, class),
+    };
+    if on_device().all(|usage| route::is_native(call.mpi, || question(usage))) {
+        Way::Native
+    } else {
+        Way::Withheld {
+            has_device_buffer: true,
+        }
+    }
+}
+
+fn reach(call: Call, class: Class) -> Reach {
+    match call.scope() {
+        _ if class == Class::Pack => Reach::Node,
+        Scope::Comm(comm) if Comm::of(comm).is_some_and(|comm| comm.is_on_node()) => Reach::Node,
+        _ => Reach::Anywhere,
+    }
+}
+
+/// `None` if the call can go to MPI as it is.
+#[inline]
+pub fn prepare(call: Call, way: Way, uses: &[Use]) -> Result<Option<Staged>> {
+    match way {
+        Way::AsItIs => Ok(None),
+        _ => Staged::new(call, uses, way == Way::Native).map(Some),
+    }
+}
+
+/// Makes a call that is done with its buffers when it returns, or when its request completes.
+#[inline]
+pub fn run(call: Call, way: Way, uses: &[Use]) -> Result<()> {
+    match prepare(call, way, uses)? {
+        Some(staged) => run_staged(call, staged),
+        None => call.forward(),
+    }
+}
+
+fn run_staged(call: Call, mut staged: Staged) -> Result<()> {
+    if call.form() == Form::Persistent {
+        call.forward_with(staged.changes())?;
+        let persistent = Persistent::new(call.mpi, request_of(call), staged);
+        return give_persistent(
+            call,
+            Arc::new(move |mpi| {
+                persistent.staged.lock().fill(mpi)?;
+                persistent.start()
+            }),
+        )
+        .map(drop);
+    }
+    staged.fill(call.mpi)?;
+    call.forward_with(staged.changes())?;
+    match call.form() {
+        Form::Blocking => staged.land(call.mpi),
+        _ if staged.has_stand_ins() => give_request(call, Arc::new(Mutex::new(staged))),
+        _ => Ok(()),
+    }
+}
+
+/// The request that the real call has given.
+pub fn request_of(call: Call) -> Handle {
+    let request = call.slots(call.last());
+    request.map_or(call.mpi.handles.request_null, |request| request.handle(0))
+}
+
+/// Replaces the real call's request by one that also lands the data.
+pub fn give_request(call: Call, staged: Shared) -> Result<()> {
+    conclude(call, Pending::new(request_of(call), staged), false)
+}
+
+/// Replaces the real call's persistent request, and gives the new one.
+pub fn give_persistent(call: Call, restart: Arc<request::Restart>) -> Result<Handle> {
+    let token = request::track_persistent(call.mpi, restart, call.scope())?;
+    call.slots(call.last())
+        .inspect(|request| request.set_handle(0, token));
+    Ok(token)
+}

@@ -1,0 +1,163 @@
+//! A call whose buffers MPI cannot have as they are: stage in, call, stage out.
+
+use super::stand_in::{Changes, StandIn};
+use super::{Transfers, Use, after_caller, caller_is_idle, until_true};
+use crate::abi::{Arg, Call, Mpi, Result};
+use crate::cuda::{Kind, Memory};
+use crate::report::{self, Route, Span};
+use crate::route;
+use smallvec::SmallVec;
+
+type Memories = SmallVec<[Memory; 2]>;
+
+enum Phase {
+    /// MPI has the stand-ins, or has not had them yet.
+    Lent,
+    Landing(Transfers),
+    Landed(Result<()>),
+}
+
+pub struct Staged {
+    // Declared, and so dropped, before the memory that its transfers use.
+    phase: Phase,
+    stand_ins: SmallVec<[StandIn; 2]>,
+    changes: Changes,
+    /// The device memory that is read or written from the start, and that is written at the end.
+    before: Memories,
+    after: Memories,
+    route: Route,
+    bytes: usize,
+    span: Option<Span>,
+}
+
+fn note(memories: &mut Memories, memory: Memory) {
+    if memory.on_device() && !memories.contains(&memory) {
+        memories.push(memory);
+    }
+}
+
+fn all_done(transfers: &mut Transfers) -> Result<bool> {
+    // Each is polled, since a poll may start its next step.
+    let mut each = transfers.iter_mut();
+    each.try_fold(true, |done, transfer| Ok(transfer.poll()? && done))
+}
+
+impl Staged {
+    /// Whether the library has anything to do for a buffer in this memory.
+    #[inline]
+    pub fn concerns(memory: Memory) -> bool {
+        memory.on_device() || memory.kind == Kind::Pinned && !route::pinned_is_safe(memory)
+    }
+
+    /// With `is_native`, device buffers stay as they are, and only wait for the caller's kernels.
+    pub fn new(call: Call, uses: &[Use], is_native: bool) -> Result<Staged> {
+        let mut this = Staged {
+            phase: Phase::Lent,
+            stand_ins: SmallVec::new(),
+            changes: Changes::new(),
+            before: Memories::new(),
+            after: Memories::new(),
+            route: if is_native {
+                Route::Native
+            } else {
+                Route::Staged
+            },
+            bytes: 0,
+            span: None,
+        };
+        for usage in uses.iter().filter(|usage| Self::concerns(usage.memory)) {
+            if is_native && usage.memory.on_device() {
+                note(&mut this.before, usage.memory);
+                this.bytes += usage.parts.packed_bytes();
+                continue;
+            }
+            let stand_in = StandIn::new(call, usage, &mut this.changes)?;
+            for piece in stand_in.pieces() {
+                if piece.is_read {
+                    note(&mut this.before, piece.region.memory);
+                    this.bytes += piece.region.bytes;
+                }
+                if piece.is_written {
+                    note(&mut this.after, piece.region.memory);
+                    this.bytes += piece.region.bytes;
+                }
+            }
+            this.stand_ins.push(stand_in);
+        }
+        Ok(this)
+    }
+
+    /// The arguments that the real call gets in place of the application's.
+    pub fn changes(&self) -> &[(Arg, usize)] {
+        &self.changes
+    }
+
+    pub fn has_stand_ins(&self) -> bool {
+        !self.stand_ins.is_empty()
+    }
+
+    /// Whether there is anything to land.
+    pub fn delivers(&self) -> bool {
+        let mut pieces = self.stand_ins.iter().flat_map(StandIn::pieces);
+        pieces.any(|piece| piece.is_written)
+    }
+
+    pub fn has_landed(&self) -> bool {
+        matches!(self.phase, Phase::Landed(_))
+    }
+
+    /// Begins a round of the operation, and counts it.
+    pub fn begin(&mut self) {
+        self.phase = Phase::Lent;
+        self.span = Some(report::message(self.route, self.bytes));
+    }
+
+    /// Begins a round, and returns once MPI may read the buffers.
+    pub fn fill(&mut self, mpi: &'static Mpi) -> Result<()> {
+        self.begin();
+        for &memory in &self.before {
+            after_caller(mpi, memory)?;
+        }
+        let mut transfers = Transfers::new();
+        for stand_in in &mut self.stand_ins {
+            stand_in.fill(0..stand_in.pieces().len(), &mut transfers)?;
+        }
+        until_true(mpi, || all_done(&mut transfers))
+    }
+
+    /// Once MPI is done with the stand-ins: true when the application's buffers hold the results.
+    /// It may be called again after that.
+    pub fn poll_landing(&mut self) -> Result<bool> {
+        let outcome = match self.advance_landing() {
+            Ok(false) => return Ok(false),
+            ended => ended.map(drop),
+        };
+        self.phase = Phase::Landed(outcome.clone());
+        self.span = None;
+        outcome.map(|()| true)
+    }
+
+    fn advance_landing(&mut self) -> Result<bool> {
+        if matches!(self.phase, Phase::Lent) {
+            for &memory in &self.after {
+                if !caller_is_idle(memory)? {
+                    return Ok(false);
+                }
+            }
+            let mut transfers = Transfers::new();
+            for stand_in in &mut self.stand_ins {
+                stand_in.land(0..stand_in.pieces().len(), &mut transfers)?;
+            }
+            self.phase = Phase::Landing(transfers);
+        }
+        match &mut self.phase {
+            Phase::Lent => Ok(false),
+            Phase::Landing(transfers) => all_done(transfers),
+            Phase::Landed(outcome) => outcome.clone().map(|()| true),
+        }
+    }
+
+    pub fn land(&mut self, mpi: &'static Mpi) -> Result<()> {
+        until_true(mpi, || self.poll_landing())
+    }
+}
