@@ -154,3 +154,44 @@ impl Reduction {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folded<const N: usize>(op: Op, element: Element, mut a: [u8; N], b: [u8; N]) -> [u8; N] {
+        Reduction { op, element }.fold(&mut a, &b);
+        a
+    }
+
+    #[test]
+    fn integers_wrap_and_compare_by_their_sign() {
+        let (a, b) = ([200, 0, 6], [100, 7, 3]);
+        let expected = [
+            [44, 7, 9],
+            [32, 0, 18],
+            [100, 0, 3],
+            [200, 7, 6],
+            [1, 0, 1],
+            [1, 1, 1],
+            [0, 1, 0],
+            [64, 0, 2],
+            [236, 7, 7],
+            [172, 7, 5],
+        ];
+        assert_eq!(Op::ALL.map(|op| folded(op, Element::U8, a, b)), expected);
+        assert_eq!(folded(Op::Min, Element::I8, a, b), [200, 0, 3]);
+    }
+
+    #[test]
+    fn floats_have_one_nan_and_keep_the_earlier_of_equals() {
+        let bits = |op, a: f32, b: f32| {
+            u32::from_ne_bytes(folded(op, Element::F32, a.to_ne_bytes(), b.to_ne_bytes()))
+        };
+        assert_eq!(bits(Op::Prod, 1.5, -2.0), (-3f32).to_bits());
+        assert_eq!(bits(Op::Sum, f32::INFINITY, f32::NEG_INFINITY), 0x7fff_ffff);
+        assert_eq!(bits(Op::Max, -0.0, 0.0), (-0f32).to_bits());
+        assert_eq!(bits(Op::Min, 1.0, f32::NAN), 1f32.to_bits());
+        assert_eq!(Reduction::new(Op::Band, Element::F32), None);
+    }
+}
