@@ -8,10 +8,12 @@ triple=$(rustc --print host-tuple)
 conda=${XDG_CACHE_HOME:-$HOME/.cache}/mpistage-build/glibc-$glibc
 sysroot=$conda/${triple%%-*}-conda-linux-gnu/sysroot
 
-if [[ ! -d $sysroot ]]; then
+if [[ ! -e $sysroot/usr/lib64/libgcc_s.so ]]; then
     command -v micromamba >/dev/null ||
         { echo "$0: glibc $glibc comes from conda-forge. Put micromamba on PATH" >&2 && exit 1; }
-    micromamba create -qy -p "$conda" -c conda-forge "sysroot_linux-${machine/x86_64/64}=$glibc"
+    micromamba create -qy -p "$conda" -c conda-forge "sysroot_linux-${machine/x86_64/64}=$glibc" libgcc
+    # This machine's own libgcc_s needs this machine's glibc.
+    ln -s "$conda/lib/libgcc_s.so.1" "$sysroot/usr/lib64/libgcc_s.so"
 fi
 
 flags=(
