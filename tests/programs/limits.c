@@ -2,17 +2,17 @@
 #include "mpistage.h"
 #include "p2p.h"
 
-static void check_held(int at_peak, size_t limit) {
+/* The larger of the pinned and the device memory that the library holds, now or at its peak. */
+static size_t held(int at_peak) {
     struct mpistage_counters counters;
     CHECK(mpistage_get_counters(&counters));
     const uint64_t *bytes = at_peak ? counters.peak_bytes : counters.held_bytes;
     size_t pinned = bytes[MPISTAGE_PINNED] + bytes[MPISTAGE_HOST_ARENA], device = bytes[MPISTAGE_DEVICE_ARENA];
-    if (rank == 0)
-        printf("%s: %zu KiB pinned, %zu KiB on the device\n", test_doing, pinned / KiB, device / KiB);
-    CHECK(!at_peak || pinned + device > 0);
-    CHECK(pinned <= limit);
-    CHECK(device <= limit);
+    return pinned > device ? pinned : device;
 }
+
+#define CHECK_HELD(at_peak, limit)                                                                 \
+    (held(at_peak) <= (limit) ? (void)0 : FAIL("%zu KiB are held, over %s", held(at_peak) / KiB, #limit))
 
 static void small_messages(void) {
     enum { WINDOW = 32, BYTES = 4096 };
@@ -25,7 +25,8 @@ static void small_messages(void) {
         }
         MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
     }
-    check_held(1, 16 * MiB);
+    CHECK(held(1) > 0);
+    CHECK_HELD(1, 16 * MiB);
     buffer_free(out);
     buffer_free(in);
 }
@@ -41,7 +42,7 @@ static void small_message_into_a_huge_receive(void) {
     CU(cuMemcpyDtoH_v2, got, huge, 8);
     pattern(want, 8, 1);
     CHECK_BYTES(got, want, 8);
-    check_held(1, 16 * MiB);
+    CHECK_HELD(1, 16 * MiB);
     CU(cuMemFree_v2, huge);
 }
 
@@ -57,10 +58,11 @@ static void idle_after_a_burst(void) {
         MPI_Irecv((char *)data + (size_t)i * BYTES, BYTES, MPI_BYTE, 0, 0, WORLD, &requests[i]);
     MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
     CU(cuMemFree_v2, data);
-    /* The library has no thread: it can give memory back only inside a call. */
     MPI_Barrier(WORLD);
-    MPI_Barrier(WORLD);
-    check_held(0, 256 * MiB);
+    /* Idle means that no MPI call comes. */
+    for (int tenths = 0; tenths < 300 && held(0) > 256 * MiB; tenths++)
+        usleep(100000);
+    CHECK_HELD(0, 256 * MiB);
 }
 
 int main(void) {

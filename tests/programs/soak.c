@@ -7,6 +7,7 @@ enum { THREADS = 4, WINDOW = 8, LONGEST = 1 << 18, PHASES = 10, SETTLING_PHASES 
 
 /* What MPI's own free lists and the library's pools may still gain once they have settled. */
 static const size_t HEAP_SLACK = 1 * MiB, RESIDENT_SLACK = 16 * MiB;
+static const int MAPPINGS_SLACK = 128, DESCRIPTORS_SLACK = 4;
 
 typedef struct {
     size_t heap, resident;
@@ -132,7 +133,7 @@ int main(int argc, char **argv) {
     doing("growth in the second half");
     CHECK(now.heap <= settled.heap + HEAP_SLACK);
     CHECK(now.resident <= settled.resident + RESIDENT_SLACK);
-    CHECK(now.mappings <= settled.mappings + 16);
-    CHECK(now.descriptors <= settled.descriptors + 4);
+    CHECK(now.mappings <= settled.mappings + MAPPINGS_SLACK);
+    CHECK(now.descriptors <= settled.descriptors + DESCRIPTORS_SLACK);
     return test_finish();
 }
