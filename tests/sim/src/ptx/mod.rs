@@ -3,6 +3,7 @@
 //! Threads run one at a time and never in lockstep, so a missing barrier shows.
 
 mod arithmetic;
+mod compact;
 mod decode;
 mod grid;
 mod parse;

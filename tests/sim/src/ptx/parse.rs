@@ -1,5 +1,6 @@
 //! From the text of a module to its kernels.
 
+use super::compact::compact;
 use super::decode::decode;
 use super::{Action, GEOMETRY, Instruction, Kernel, Register};
 use crate::memory::GARBAGE;
@@ -189,8 +190,9 @@ fn kernel(text: &str) -> Result<Kernel, String> {
         .iter()
         .map(|text| decode(text, &mut scope).ok_or_else(|| unknown(text)));
     let mut code = decoded.collect::<Result<Vec<_>, _>>()?;
+    let always = scope.constant(1);
     code.push(Instruction {
-        guard: scope.constant(1),
+        guard: always,
         when: true,
         action: Action::Exit,
     });
@@ -209,7 +211,7 @@ fn kernel(text: &str) -> Result<Kernel, String> {
             .product::<Result<_, _>>()
             .map_err(|_| unknown(directives))?,
         shared_bytes,
-        registers: scope.values,
+        registers: compact(&mut code, &scope.values, always),
         code,
         source,
     })

@@ -164,6 +164,15 @@ fn spinning_blocks_give_way_to_each_other_and_to_the_host() {
 }
 
 #[test]
+fn registers_keep_their_values_across_loops_and_guards() {
+    let body = "mov.u64 %d1, 0; mov.u64 %d2, 10; mov.u64 %d3, 1;
+        again: add.u64 %d1, %d1, %d2; setp.eq.u64 %p0, %d3, 1; @%p0 mov.u64 %d4, 7;
+        add.u64 %d1, %d1, %d4; mul.lo.u64 %d5, %d3, 2; mul.lo.u64 %d6, %d3, 3; sub.u64 %d7, %d6, %d5;
+        add.u64 %d3, %d7, 1; setp.le.u64 %p1, %d3, 3; @%p1 bra again; st.global.u64 [%d0], %d1;";
+    assert_eq!(result(1, 1, body)[0], 3 * (10 + 7));
+}
+
+#[test]
 fn discarded_lines_hold_garbage() {
     let words = result(1, 1, "discard.global.L2 [%d0+128], 128;");
     let spoiled: Vec<_> = (0..64).filter(|&index| words[index] != 0).collect();

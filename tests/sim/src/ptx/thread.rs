@@ -61,9 +61,10 @@ impl<'a> Machine<'a> {
     fn locate(
         &mut self,
         access: &Access,
-        base: u64,
+        registers: &[u64],
         shared: &mut [u64],
     ) -> Result<*mut u8, String> {
+        let base = registers[access.base as usize];
         let address = base.wrapping_add_signed(access.offset.into()) as usize;
         let bytes = usize::from(access.bytes) * usize::from(access.elements);
         let within = |start: *mut u8, size: usize| {
@@ -117,10 +118,8 @@ impl Thread {
             if (registers[instruction.guard as usize] & 1 != 0) != instruction.when {
                 continue;
             }
-            let mut locate = |access: &Access, registers: &[u64]| {
-                let found = machine.locate(access, registers[access.base as usize], shared);
-                found.map_err(|why| Fault::Illegal(format!("`{}`: {why}", kernel.source[next - 1])))
-            };
+            let illegal =
+                move |why| Fault::Illegal(format!("`{}`: {why}", kernel.source[next - 1]));
             match &instruction.action {
                 Action::Compute(function, to, from) => {
                     let [a, b, c] = from.map(|register| registers[register as usize]);
@@ -132,10 +131,11 @@ impl Thread {
                     registers[*high as usize] = value >> 32;
                 }
                 Action::Load(access, targets) => {
-                    let at = locate(access, registers)?;
+                    let at = machine.locate(access, registers, shared).map_err(illegal)?;
                     // SAFETY: `locate` checked every element.
                     let element = |index| unsafe { load(at, index, access) };
                     if access.ordered
+                        && access.elements == 1
                         && self.repeats(next, at, element(0))
                         && !std::mem::take(&mut resumed)
                     {
@@ -148,7 +148,7 @@ impl Thread {
                     fence(AcqRel);
                 }
                 Action::Store(access, values) => {
-                    let at = locate(access, registers)?;
+                    let at = machine.locate(access, registers, shared).map_err(illegal)?;
                     fence(AcqRel);
                     for (index, &value) in values[..access.elements.into()].iter().enumerate() {
                         // SAFETY: `locate` checked every element.
@@ -157,7 +157,7 @@ impl Thread {
                     machine.changed_memory |= access.space == Space::Global;
                 }
                 Action::Atomic(access, function, to, operands) => {
-                    let at = locate(access, registers)?;
+                    let at = machine.locate(access, registers, shared).map_err(illegal)?;
                     let [a, b] = operands.map(|register| registers[register as usize]);
                     // SAFETY: `locate` checked the word.
                     let old = unsafe { update(at, access, |old| function(old, a, b)) };
@@ -165,7 +165,7 @@ impl Thread {
                     machine.changed_memory |= function(old, a, b) != old;
                 }
                 Action::Discard(access) => {
-                    let at = locate(access, registers)?;
+                    let at = machine.locate(access, registers, shared).map_err(illegal)?;
                     // SAFETY: `locate` checked the line.
                     unsafe { at.write_bytes(GARBAGE, access.elements.into()) };
                 }
