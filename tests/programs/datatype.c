@@ -64,7 +64,9 @@ static void predefined(void) {
     MPI_Datatype record, members[] = {MPI_INT, MPI_DOUBLE, MPI_INT};
     MPI_Type_create_struct(3, (int[]){1, 1, 1}, (MPI_Aint[]){0, 8, 16}, members, &record);
     compare_and_free(record, 10000);
-    compare_and_free(vector(1000, 1, 2, MPI_C_LONG_DOUBLE_COMPLEX), 1);
+    /* Not everywhere: on the host, Open MPI 5.0 leaves out the unused bytes of these. */
+    if (mpi_needs_whole_elements())
+        compare_and_free(vector(1000, 1, 2, MPI_C_LONG_DOUBLE_COMPLEX), 1);
     MPI_Datatype unnamed[3];
     MPI_Type_create_f90_real(10, MPI_UNDEFINED, &unnamed[0]);
     MPI_Type_create_f90_complex(5, MPI_UNDEFINED, &unnamed[1]);
@@ -73,6 +75,13 @@ static void predefined(void) {
         compare_and_free(vector(50, 2, 3, unnamed[i]), 2);
         compare_type(unnamed[i], 100);
     }
+}
+
+static void empty_member(void) {
+    MPI_Datatype type, members[] = {MPI_INT, vector(0, 1, 1, MPI_INT), MPI_DOUBLE};
+    MPI_Type_create_struct(3, (int[]){1, 2, 1}, (MPI_Aint[]){0, 4, 16}, members, &type);
+    compare_and_free(type, 5);
+    compare_and_free(members[1], 5);
 }
 
 /* A struct of arrays, each in an allocation of its own, sent whole and then in part. */
@@ -232,6 +241,7 @@ int main(void) {
     RUN(rows);
     RUN(faces);
     RUN(predefined);
+    RUN(empty_member);
     RUN(allocations);
     RUN(between_host_variables);
     RUN(reused_handles);

@@ -11,6 +11,7 @@ typedef struct {
     enum kind kind;
     size_t skew;
     int from_bottom; /* pass MPI_BOTTOM, and the address inside the type */
+    MPI_Aint *map;   /* if known: the offset of each byte of an element, by the standard */
 } side;
 
 /* The same bytes in the memory under test and on the host. */
@@ -103,6 +104,30 @@ HELPER MPI_Status pass_on(side out, char *from, side in, char *to, MPI_Comm comm
     return status;
 }
 
+/* Messages that MPI itself got wrong on the host. Open MPI 5.0 does, at the end of some fragments. */
+static int host_faults __attribute__((unused));
+
+/* Makes the standard the reference, if the host differs from it and from the memory under test. */
+HELPER void correct_host(side out, uint64_t sent_seed, side in, uint64_t own_seed, twins to) {
+    MPI_Aint lowest, out_extent = extent_of(out.type), in_extent = extent_of(in.type);
+    size_t span = span_of(out.type, out.count, &lowest), bytes = to.host.bytes;
+    size_t out_size = size_of(out.type), in_size = size_of(in.type);
+    char *sent = host_new(span + 1), *want = host_new(bytes + 1), *got = host_new(bytes + 1);
+    buffer_read(to.tested, 0, got, bytes);
+    if (memcmp(got, to.host.at, bytes)) {
+        pattern(sent, span, sent_seed);
+        pattern(want, bytes, own_seed);
+        for (size_t byte = 0; byte < out.count * out_size; byte++)
+            want[byte / in_size * in_extent + in.map[byte % in_size] - to.lowest] =
+                sent[byte / out_size * out_extent + out.map[byte % out_size] - lowest];
+        host_faults += memcmp(want, to.host.at, bytes) != 0;
+        memcpy(to.host.at, want, bytes);
+    }
+    free(sent);
+    free(want);
+    free(got);
+}
+
 /* Every byte of both buffers, gaps and guards included, must end as it does on the host. */
 HELPER void compare_with_host(side out, side in, MPI_Comm comm) {
     static uint64_t seed;
@@ -113,6 +138,9 @@ HELPER void compare_with_host(side out, side in, MPI_Comm comm) {
     MPI_Status want = pass_on(out, from.host.at - from.lowest, in, to.host.at - to.lowest, comm);
     CHECK_EQ(count_of(&got, MPI_BYTE), count_of(&want, MPI_BYTE));
     CHECK_EQ(count_of(&got, in.type), count_of(&want, in.type));
+    int sender = comm == WORLD ? (rank + ranks - 1) % ranks : rank;
+    if (in.map)
+        correct_host(out, seed + 2 * sender, in, seed + 2 * rank + 1, to);
     twins_compare_and_free(from);
     twins_compare_and_free(to);
 }

@@ -60,6 +60,16 @@ static void append(sample *s, sample old, MPI_Aint at, int count) {
 
 static sample random_type(int depth);
 
+/* With an empty type inside another, Open MPI 5.0 ignores the extent and MPICH 4.0 divides by zero. */
+static sample random_member(int depth) {
+    for (;;) {
+        sample s = random_type(depth);
+        if (s.size)
+            return s;
+        release(s);
+    }
+}
+
 static void random_vector(sample *s, sample from) {
     MPI_Datatype old = from.type, *type = &s->type;
     int count = one_in(4) ? between(5, 60) : length(), block = length();
@@ -94,7 +104,7 @@ static void random_blocks(sample *s, sample from, int depth) {
     MPI_Aint next = between(-8, 4) * (form < HINDEXED ? 1 : 8);
     for (int placed = 0; placed < n; placed++) {
         int i = order[placed];
-        parts[i] = form >= STRUCT && one_in(2) ? random_type(between(0, depth - 1)) : from;
+        parts[i] = form >= STRUCT && one_in(2) ? random_member(between(0, depth - 1)) : from;
         members[i] = parts[i].type;
         set(&lengths, i, form == INDEXED_BLOCK || form == HINDEXED_BLOCK ? block : length());
         MPI_Aint lowest = 0, taken = form < HINDEXED ? (size_t)lengths.i[i] : span_of(members[i], lengths.i[i], &lowest);
@@ -177,13 +187,13 @@ static sample random_type(int depth) {
                 s.map[s.size] = s.size + (s.type == MPI_SHORT_INT && s.size >= 2 ? 2 : 0);
             return s;
         }
-        sample old = random_type(depth - 1);
+        sample old = random_member(depth - 1);
         int choice = between(0, 10);
         if (choice < 3) {
             random_vector(&s, old);
         } else if (choice < 7) {
             random_blocks(&s, old, depth);
-        } else if (choice < 9 && extent_of(old.type) > 0 && old.size > 0) {
+        } else if (choice < 9 && extent_of(old.type) > 0) {
             random_array(&s, old);
         } else if (choice < 10) {
             random_resized(&s, old);
@@ -250,6 +260,12 @@ static void choose_memory(side *s, uint64_t *own) {
     s->from_bottom = !random_below(own, 5) && s->kind >= DEVICE && !host_only();
 }
 
+static void release_sides(side out, side in) {
+    if (in.map != out.map)
+        release((sample){.type = in.type, .derived = 1, .map = in.map});
+    release((sample){.type = out.type, .derived = 1, .map = out.map});
+}
+
 /* Returns whether the message ended inside an element. */
 static int round_of(uint64_t seed) {
     state = seed;
@@ -258,21 +274,15 @@ static int round_of(uint64_t seed) {
     for (;;) {
         /* With one kind of leaf, any two types have matching signatures. */
         sample sent = random_committed(), received = only_leaf != MPI_DATATYPE_NULL ? random_committed() : sent;
-        out = (side){.type = sent.type, .count = random_count(sent)};
+        out = (side){.type = sent.type, .count = random_count(sent), .map = sent.map};
         size_t bytes = out.count * sent.size, element = received.size;
-        in = (side){.type = received.type, .count = element ? (bytes + element - 1) / element : 1};
-        in.count += between(0, 1);
+        in = (side){.type = received.type, .map = received.map};
+        in.count = (element ? (bytes + element - 1) / element : 1) + between(0, 1);
         int usable = in.count * element >= bytes && (bytes || one_in(10)) && is_usable(sent, out.count, 0) &&
                      is_usable(received, in.count, 1);
-        if (received.map == sent.map)
-            MPI_Type_dup(out.type, &in.type);
-        else
-            free(received.map);
-        free(sent.map);
         if (usable)
             break;
-        MPI_Type_free(&out.type);
-        MPI_Type_free(&in.type);
+        release_sides(out, in);
     }
     uint64_t own = random_next(&state) + rank;
     choose_memory(&out, &own);
@@ -282,8 +292,7 @@ static int round_of(uint64_t seed) {
           kind_name(in.kind));
     compare_with_host(out, in, one_in(8) ? MPI_COMM_SELF : WORLD);
     int partial = size_of(in.type) && out.count * size_of(out.type) % size_of(in.type);
-    MPI_Type_free(&out.type);
-    MPI_Type_free(&in.type);
+    release_sides(out, in);
     return partial;
 }
 
@@ -294,7 +303,6 @@ int main(int argc, char **argv) {
     for (int round = 0; round < rounds; round++)
         partial += round_of(first + round);
     CHECK(partial >= rounds / 20);
-    CHECK(misplaced <= 1 + checked / 20);
-    printf("%d rounds ended inside an element; MPI misplaced %d of %d types\n", partial, misplaced, checked);
+    CHECK(misplaced <= 1 + checked / 20 && host_faults <= 1 + rounds / 50);
     return test_finish();
 }
