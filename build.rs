@@ -11,6 +11,9 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={TABLE}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
 
+    // A preloaded libgcc_s would enter every process, and hide a program's own newer one.
+    println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+
     // The directory differs between versions and sources that share a target directory.
     let mut build = DefaultHasher::new();
     out.hash(&mut build);

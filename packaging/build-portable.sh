@@ -3,17 +3,17 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 glibc=2.28
-machine=$(uname -m)
+platform=linux-$(uname -m | sed s/x86_64/64/)
 triple=$(rustc --print host-tuple)
 conda=${XDG_CACHE_HOME:-$HOME/.cache}/mpistage-build/glibc-$glibc
 sysroot=$conda/${triple%%-*}-conda-linux-gnu/sysroot
 
-if [[ ! -e $sysroot/usr/lib64/libgcc_s.so ]]; then
+if [[ ! -e $sysroot/usr/lib64/libgcc_eh.a ]]; then
     command -v micromamba >/dev/null ||
         { echo "$0: glibc $glibc comes from conda-forge. Put micromamba on PATH" >&2 && exit 1; }
-    micromamba create -qy -p "$conda" -c conda-forge "sysroot_linux-${machine/x86_64/64}=$glibc" libgcc
-    # This machine's own libgcc_s needs this machine's glibc.
-    ln -s "$conda/lib/libgcc_s.so.1" "$sysroot/usr/lib64/libgcc_s.so"
+    micromamba create -qy -p "$conda" -c conda-forge "sysroot_$platform=$glibc" "libgcc-devel_$platform"
+    # This machine's own unwinder needs this machine's glibc.
+    cp "$conda"/lib/gcc/*/*/libgcc_eh.a "$sysroot/usr/lib64"
 fi
 
 flags=(

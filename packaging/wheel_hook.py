@@ -24,7 +24,9 @@ class InstallHook(BuildHookInterface):  # type: ignore[misc]
         self.run("packaging/install.sh", portable or "target/release", str(self.tree))
         build_data["shared_scripts"] = {str(self.tree / "bin/mpistage"): "mpistage"}
         build_data["shared_data"] = {
-            str(self.tree / name): name for name in ("lib", "include", "share")
+            str(path): str(path.relative_to(self.tree))
+            for path in self.tree.rglob("*")
+            if path.is_file() and path.parent.name != "bin"
         }
         system = "manylinux_2_28" if portable else "linux"
         build_data["tag"] = f"py3-none-{system}_{platform.machine()}"

@@ -5,6 +5,7 @@ mod logger;
 mod nvtx;
 mod output;
 mod summary;
+mod unwinder;
 
 use once_cell::sync::OnceCell;
 
@@ -23,6 +24,7 @@ static WORLD_SIZE: OnceCell<u32> = OnceCell::new();
 /// Sets up the log. Called at the first MPI call; further calls do nothing.
 pub fn start() {
     SUMMARY.get_or_init(|| {
+        unwinder::prepare();
         let settings = config::get();
         logger::install(settings);
         log::info!("version {BUILD}, mode {}", settings.mode);

@@ -53,6 +53,14 @@ carried_library() {
     refused 125 'libmpistage.so is not in' env XDG_CACHE_HOME=/dev/null bin/mpistage run true
 }
 
+# The library has an unwinder of its own, and the program's exceptions must get past it.
+exceptions() {
+    mpicxx.openmpi -Wall -Wextra -Werror -o unwind "$CHECKOUT/tests/programs/unwind.cpp"
+    for mode in auto off; do
+        MPISTAGE_MODE=$mode passes "${launch[@]}" mpistage run ./unwind
+    done
+}
+
 application_switches() {
     switches() { env "$@" mpistage run env | sed -nE '/^(GMX|TPETRA|MPI4JAX|JULIA|MPICH)_/p' | sort | paste -sd' '; }
     local others='JULIA_MPI_HAS_CUDA=true MPI4JAX_USE_CUDA_MPI=1 TPETRA_ASSUME_GPU_AWARE_MPI'

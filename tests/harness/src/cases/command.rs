@@ -14,6 +14,7 @@ const CASES: &[(&str, &str, On)] = &[
     ("run", "arguments_and_preloads", NO_MPI),
     ("run", "odd_directories", NO_MPI),
     ("run", "carried_library", ONE_MPI),
+    ("run", "exceptions", ONE_MPI),
     ("run", "application_switches", NO_MPI),
     ("run", "lammps_switch", DEBIAN),
     ("launchers", "either_side", LAUNCHERS),
