@@ -1,5 +1,7 @@
 //! What is known of a card. It outlasts a reset.
 
+use std::env;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -35,12 +37,12 @@ impl Device {
     }
 
     fn query(ordinal: i32) -> Result<Device> {
-        // An attribute that the driver does not know reads as zero, the cautious answer for each.
-        let attribute = |name: CUdevice_attribute| {
-            // SAFETY: one output.
+        // SAFETY: one output.
+        let ask = |name: CUdevice_attribute| {
             output(|value| unsafe { driver::cuDeviceGetAttribute(value, name as u32, ordinal) })
-                .unwrap_or(0) as u32
         };
+        // Zero is the cautious answer for each.
+        let attribute = |name| ask(name).unwrap_or(0) as u32;
         Ok(Device {
             ordinal,
             // SAFETY: one output. This form tells MIG instances apart.
@@ -51,7 +53,8 @@ impl Device {
                 CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
             ) != 0,
             shares_managed_memory: attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
-            under_mps: attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED) != 0,
+            under_mps: ask(CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
+                .map_or_else(|_| mps_daemon_is_there(), |on| on != 0),
             shared: AtomicBool::new(true),
         })
     }
@@ -59,4 +62,11 @@ impl Device {
     pub fn is_shared(&self) -> bool {
         self.shared.load(Ordering::Relaxed)
     }
+}
+
+/// Drivers before CUDA 12.3 do not say whether they use MPS; they do if they find its daemon. A wrong
+/// guess costs only time.
+fn mps_daemon_is_there() -> bool {
+    let directory = env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
+    Path::new(&directory).join("control").exists()
 }

@@ -10,7 +10,7 @@ use super::context::{self, Entered, Primary};
 use super::device::Device;
 use super::driver::{self, Error, Result, output};
 use super::kernel::Modules;
-use super::memory::{self, Kind, Memory};
+use super::memory::{Kind, Memory, Witness};
 use super::mover::LazyMover;
 use super::pin::Pages;
 use super::stream::{Lane, Stream};
@@ -21,8 +21,8 @@ pub struct Gpu {
     id: u64,
     pub(super) device: Arc<Device>,
     context: usize,
-    /// An allocation and its identity. A reset frees it, and nothing else tells that one has happened.
-    canary: (usize, u64),
+    /// An allocation of our own. A reset frees it, and nothing else tells that one has happened.
+    canary: Witness,
     streams: Vec<Stream>,
     /// Where the streams say how far they have come.
     flags: Option<Pages>,
@@ -66,18 +66,25 @@ impl Gpu {
         let context = primary
             .as_ref()
             .map_or(memory.context, |primary| primary.context);
-        let _entered = context::enter(context)?;
+        let entered = context::enter(context)?;
+        let flags = device
+            .maps_host_memory
+            .then(|| Pages::pinned(4096).ok())
+            .flatten();
         // SAFETY: one output.
-        let canary = output(|address| unsafe { driver::cuMemAlloc_v2(address, 1) })?;
+        let allocated = output(|address| unsafe { driver::cuMemAlloc_v2(address, 1) });
+        // Staging needs no device memory, so a full card must not stop it.
+        let address = allocated.or_else(|error| flags.as_ref().map(Pages::address).ok_or(error))?;
+        let Some(canary) = Witness::at(address) else {
+            flags.into_iter().for_each(|pages| pages.unpin(&entered));
+            return Err(Error::Other("the driver does not identify its allocations"));
+        };
         let mut gpu = Gpu {
             id: STARTED.fetch_add(1, Ordering::Relaxed),
             context,
-            canary: (canary, memory::buffer_id(canary)),
+            canary,
             streams: Vec::new(),
-            flags: device
-                .maps_host_memory
-                .then(|| Pages::pinned(4096).ok())
-                .flatten(),
+            flags,
             modules: Modules::default(),
             spares: Spares::default(),
             mover: LazyMover::default(),
@@ -101,8 +108,7 @@ impl Gpu {
 
     /// False after a device reset, and once the driver has shut down.
     pub fn is_live(&self) -> bool {
-        let (address, id) = self.canary;
-        id != 0 && memory::buffer_id(address) == id
+        self.canary.is_allocated()
     }
 
     pub fn uuid(&self) -> [u8; 16] {
@@ -141,6 +147,7 @@ impl Gpu {
             kind: Kind::Device,
             device: self.device.ordinal,
             context: self.context,
+            witness: None,
         }
     }
 
@@ -176,12 +183,14 @@ impl Drop for Gpu {
         self.mover.free(&entered);
         self.modules.unload(&entered);
         self.spares.free(&entered);
+        if self.flags.as_ref().map(Pages::address) != Some(self.canary.address) {
+            // SAFETY: allocated in `start`, and used for nothing.
+            let _ = unsafe { driver::cuMemFree_v2(self.canary.address) };
+        }
         self.flags
             .take()
             .into_iter()
             .for_each(|pages| pages.unpin(&entered));
-        // SAFETY: allocated in `start`, and used for nothing.
-        let _ = unsafe { driver::cuMemFree_v2(self.canary.0) };
     }
 }
 

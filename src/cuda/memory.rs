@@ -1,12 +1,13 @@
 //! What kind of memory an address is. Nothing is cached: addresses are reused after a free.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use cudarc::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
 use cudarc::driver::sys::CUpointer_attribute::{self, *};
 
 use super::context;
-use super::driver::{self, Error, code, output};
+use super::driver::{self, Error, Result, code, output};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -20,12 +21,39 @@ pub enum Kind {
     Managed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Equal for all allocations of one kind in one context.
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Memory {
     pub kind: Kind,
     pub(super) device: i32,
     /// Zero stands for the device's primary context.
     pub(super) context: usize,
+    /// What was classified, if that can die with its context.
+    pub(super) witness: Option<Witness>,
+}
+
+impl PartialEq for Memory {
+    fn eq(&self, other: &Memory) -> bool {
+        (self.kind, self.device, self.context) == (other.kind, other.device, other.context)
+    }
+}
+
+/// An address, and the identity of the allocation that was there. No other allocation ever has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Witness {
+    pub address: usize,
+    id: NonZeroU64,
+}
+
+impl Witness {
+    pub fn at(address: usize) -> Option<Witness> {
+        let [id] = attributes(address, [CU_POINTER_ATTRIBUTE_BUFFER_ID]);
+        NonZeroU64::new(id).map(|id| Witness { address, id })
+    }
+
+    pub fn is_allocated(self) -> bool {
+        Witness::at(self.address) == Some(self)
+    }
 }
 
 impl Memory {
@@ -39,12 +67,23 @@ impl Memory {
             kind,
             device: -1,
             context: 0,
+            witness: None,
         }
     }
 
     #[inline]
     pub fn on_device(self) -> bool {
         !matches!(self.kind, Kind::Host | Kind::Pinned)
+    }
+
+    /// A reset frees a buffer under a pending request, and the next allocation gets its address.
+    pub fn ensure_allocated(self) -> Result<()> {
+        match self.witness {
+            Some(witness) if !witness.is_allocated() => Err(Error::Other(
+                "the buffer was freed, or its device reset, while a request used it",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The ordinal of the GPU that holds it.
@@ -63,13 +102,14 @@ pub fn classify(address: usize) -> Memory {
 }
 
 fn ask_driver(address: usize) -> Memory {
-    let [memory_type, managed, device, context] = attributes(
+    let [memory_type, managed, device, context, id] = attributes(
         address,
         [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
             CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
             CU_POINTER_ATTRIBUTE_CONTEXT,
+            CU_POINTER_ATTRIBUTE_BUFFER_ID,
         ],
     );
     // A managed pointer may name no device.
@@ -93,10 +133,15 @@ fn ask_driver(address: usize) -> Memory {
     } else {
         context
     };
+    let mortal = matches!(kind, Kind::Device | Kind::Managed);
+    let witness = NonZeroU64::new(id)
+        .filter(|_| mortal)
+        .map(|id| Witness { address, id });
     Memory {
         kind,
         device,
         context,
+        witness,
     }
 }
 
@@ -119,11 +164,6 @@ pub fn allocation(address: usize) -> Option<Range<usize>> {
         ],
     );
     Some(start as usize..(start + bytes) as usize).filter(|range| range.contains(&address))
-}
-
-/// Names the allocation at `address`, and is never used for another. Zero once it is freed.
-pub(super) fn buffer_id(address: usize) -> u64 {
-    attributes(address, [CU_POINTER_ATTRIBUTE_BUFFER_ID])[0]
 }
 
 /// Zero for what the driver does not know. Narrower values fill the low bytes.

@@ -12,7 +12,7 @@ use super::context::Entered;
 use super::driver::{self, Error, Result};
 use super::gpu::Gpu;
 use super::kernel::Function;
-use super::stream::{Lane, Stream, Watch, spin_until};
+use super::stream::{Lane, Mark, Stream, Watch, spin_until};
 
 type Kept = Vec<Box<dyn Any + Send + Sync>>;
 
@@ -23,6 +23,8 @@ pub struct Queue {
     lane: Lane,
     kept: Kept,
     unfinished: bool,
+    /// What the last step has published, which then serves the ticket too.
+    published: Option<Mark>,
     entered: Entered,
 }
 
@@ -41,6 +43,7 @@ impl Gpu {
             lane,
             kept: Vec::new(),
             unfinished: false,
+            published: None,
         })
     }
 }
@@ -95,7 +98,8 @@ impl Queue {
         function.launch(self.step(), blocks, threads, parameters, &self.entered)
     }
 
-    /// Stores `value` in a word of pinned memory once the steps so far have ended.
+    /// Stores `value` in a word of pinned memory once the steps so far have ended. The word may
+    /// only rise while the ticket lives.
     pub fn publish(&mut self, word: &'static AtomicU64, value: u64) -> Result<()> {
         self.unfinished = true;
         if !self
@@ -105,6 +109,10 @@ impl Queue {
             self.stream().synchronize(&self.entered)?;
             word.store(value, Ordering::Release);
         }
+        self.published = Some(Mark {
+            word: word.as_ptr() as usize,
+            value,
+        });
         Ok(())
     }
 
@@ -114,7 +122,10 @@ impl Queue {
     }
 
     pub fn finish(mut self) -> Result<Ticket> {
-        let mark = self.stream().mark(&self.entered)?;
+        let mark = match self.published {
+            None => self.stream().mark(&self.entered)?,
+            published => published,
+        };
         self.unfinished = false;
         Ok(Ticket {
             gpu: self.gpu.clone(),
@@ -131,6 +142,7 @@ impl Queue {
     }
 
     fn step(&mut self) -> usize {
+        self.published = None;
         self.unfinished = true;
         self.stream().handle
     }
@@ -147,7 +159,8 @@ impl Drop for Queue {
 pub struct Ticket {
     gpu: Arc<Gpu>,
     lane: Lane,
-    mark: u64,
+    /// `None` once it is passed.
+    mark: Option<Mark>,
     watch: Watch,
     failure: Option<Error>,
     _kept: Kept,
@@ -156,8 +169,9 @@ pub struct Ticket {
 impl Ticket {
     /// True once the steps have ended and their writes are visible to the CPU and to every stream.
     pub fn poll(&mut self) -> Result<bool> {
+        self.mark.take_if(|mark| mark.is_passed());
         let stream = self.gpu.stream(self.lane);
-        if stream.has_passed(self.mark) {
+        if self.mark.is_none() {
             return Ok(true);
         }
         if self.failure.is_none() && self.watch.is_due() {

@@ -14,7 +14,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::driver::{self, Error, Result, output};
 use super::gpu::Gpu;
-use super::memory::{self, Kind, Memory};
+use super::memory::{Kind, Memory, Witness};
 use super::stream::Lane;
 
 const DESCRIPTOR: CUmemAllocationHandleType =
@@ -29,7 +29,7 @@ pub struct Segment {
     /// Zero until it is reserved.
     address: usize,
     mapped_bytes: usize,
-    buffer_id: u64,
+    witness: Option<Witness>,
 }
 
 impl Segment {
@@ -79,7 +79,7 @@ impl Segment {
             handle,
             address: 0,
             mapped_bytes,
-            buffer_id: 0,
+            witness: None,
         };
         let access = CUmemAccessDesc {
             location: location(gpu),
@@ -92,7 +92,7 @@ impl Segment {
             driver::cuMemMap(segment.address, mapped_bytes, 0, handle, 0)?;
             driver::cuMemSetAccess(segment.address, mapped_bytes, &access, 1)?;
         }
-        segment.buffer_id = memory::buffer_id(segment.address);
+        segment.witness = Witness::at(segment.address);
         Ok(segment)
     }
 
@@ -115,8 +115,7 @@ impl Segment {
 
     /// The memory belongs to no context, so it outlasts a device reset, but not the driver.
     pub fn is_live(&self) -> bool {
-        self.gpu.is_live()
-            || (self.buffer_id != 0 && memory::buffer_id(self.address) == self.buffer_id)
+        self.gpu.is_live() || self.witness.is_some_and(Witness::is_allocated)
     }
 
     /// Whether the memory is on another card than the one that it is mapped for.

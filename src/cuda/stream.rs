@@ -25,6 +25,20 @@ impl Lane {
     pub(super) const ALL: [Lane; 3] = [Lane::Out, Lane::In, Lane::Mover];
 }
 
+/// A word of pinned memory that rises to `value` once a stream has come to some point.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub word: usize,
+    pub value: u64,
+}
+
+impl Mark {
+    pub fn is_passed(self) -> bool {
+        // SAFETY: the word is static, or belongs to a GPU that the mark's holder keeps.
+        unsafe { AtomicU64::from_ptr(self.word as _) }.load(Ordering::Acquire) >= self.value
+    }
+}
+
 pub(super) struct Stream {
     pub handle: usize,
     /// A word of pinned memory that holds the last mark passed. Polling it is faster than a synchronise.
@@ -71,23 +85,19 @@ impl Stream {
         written.is_ok()
     }
 
-    /// Marks the work so far, for `has_passed`. Where that cannot be done, waits for it.
-    pub fn mark(&self, entered: &Entered) -> Result<u64> {
-        if let Some(flag) = self.flag {
+    /// Marks the work so far. Where that cannot be done, waits for it.
+    pub fn mark(&self, entered: &Entered) -> Result<Option<Mark>> {
+        if let Some(word) = self.flag {
             let mut marks = self.marks.lock();
-            if self.write(flag, *marks + 1, entered) {
+            if self.write(word, *marks + 1, entered) {
                 *marks += 1;
-                return Ok(*marks);
+                return Ok(Some(Mark {
+                    word,
+                    value: *marks,
+                }));
             }
         }
-        self.synchronize(entered).map(|()| 0)
-    }
-
-    pub fn has_passed(&self, mark: u64) -> bool {
-        // SAFETY: the flag lives as long as the stream.
-        self.flag.is_none_or(|flag| {
-            unsafe { AtomicU64::from_ptr(flag as _) }.load(Ordering::Acquire) >= mark
-        })
+        self.synchronize(entered).map(|()| None)
     }
 
     /// After an error, nothing runs on the stream any more.

@@ -36,6 +36,11 @@ pub fn combine(operands: &[Operand], how: Reduction, to: &Region) -> Result<Tran
     if to.bytes == 0 {
         return Ok(Transfer::done());
     }
+    inputs
+        .iter()
+        .map(|input| &input.region)
+        .chain([to])
+        .try_for_each(|region| region.memory.ensure_allocated())?;
     let gpu = to
         .memory
         .on_device()

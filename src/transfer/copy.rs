@@ -23,6 +23,8 @@ pub fn copy(from: &Region, to: &Region) -> Result<Transfer> {
     if to.bytes == 0 {
         return Ok(Transfer::done());
     }
+    from.memory.ensure_allocated()?;
+    to.memory.ensure_allocated()?;
     let on_device = [to, from]
         .into_iter()
         .find(|region| region.memory.on_device());

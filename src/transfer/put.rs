@@ -34,6 +34,7 @@ fn start(from: &Region, slot: &Slot) -> Result<Option<Transfer>> {
     if from.bytes == 0 {
         return Ok(None);
     }
+    from.memory.ensure_allocated()?;
     if from.memory.on_device() && slot.progress_pinned {
         let gpu = Gpu::of(from.memory)?;
         // An engine that fails here is tried again below, where the error is reported.

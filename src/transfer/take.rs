@@ -20,6 +20,7 @@ pub fn take(slot: &Slot, skip: usize, to: &Region) -> Result<Transfer> {
     if to.bytes == 0 {
         return Ok(Transfer::done());
     }
+    to.memory.ensure_allocated()?;
     let (slot, range, to) = (slot.clone(), skip..skip + to.bytes, to.clone());
     let mut transfer = if matches!(slot.place, Place::Device(..))
         && to.memory.on_device()
