@@ -77,6 +77,12 @@ impl Mpi {
         self.new_handle(|out| sized!(self, Irecv, Irecv_c, message, peer, tag, comm, out))
     }
 
+    /// Receives from `MPI_PROC_NULL`. MPICH 4.0 gives the right status only to the blocking form.
+    pub fn receive_nothing(&self, message: Message, from: Envelope) -> Result<Status> {
+        let (Envelope { peer, tag, comm }, mut status) = (from, Status::default());
+        sized!(self, Recv, Recv_c, message, peer, tag, comm, &mut status).map(|()| status)
+    }
+
     /// Receives a message that a matched probe took.
     pub fn imrecv(&self, message: Message, matched: Handle) -> Result<Handle> {
         let matched = &mut HandleOut(matched.0);

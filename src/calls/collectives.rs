@@ -1,12 +1,13 @@
 //! Collective communication (MPI 4.1, chapter 6 and section 8.6).
 
 use super::buffers::{self, Way};
+use super::entry::{conclude, lacks_request};
 use crate::abi::{Arg, Call, Form, Handle, Result};
 use crate::collective::{Buffers, Collective, Description, Pattern};
 use crate::parts::{Buffer, Parts};
 use crate::route::Class;
 use crate::staged::{Use, Which};
-use crate::{cuda, job};
+use crate::{cuda, express, job};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -34,7 +35,18 @@ pub fn run(call: Call, description: &Description) -> Result<()> {
 }
 
 #[inline]
-fn route(call: Call, _collective: &Collective, way: Way, uses: &[Use]) -> Result<()> {
+fn route(call: Call, collective: &Collective, way: Way, uses: &[Use]) -> Result<()> {
+    let has_device_buffer = way
+        == Way::Withheld {
+            has_device_buffer: true,
+        };
+    if call.form() != Form::Persistent
+        && !lacks_request(call)
+        && let Some(running) =
+            express::collective(call.mpi, collective, call.form(), has_device_buffer)?
+    {
+        return conclude(call, running, false);
+    }
     buffers::run(call, way, uses)
 }
 

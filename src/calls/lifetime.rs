@@ -26,6 +26,7 @@ pub fn init(call: Call) -> Result<()> {
         sync::set_threaded(mpi.is_threaded());
     }
     report::set_rank(mpi.rank(mpi.handles.comm_world)?);
+    report::set_world_size(mpi.size(mpi.handles.comm_world)?);
     if let Some(invitation) = invitation {
         express::join(mpi, invitation);
     }

@@ -53,3 +53,17 @@ pub fn expect(board: &Board, memory: Memory) {
         hint.store(value, Relaxed);
     }
 }
+
+/// Whether a rank's own part of a collective goes through the host arena like the others, because
+/// a copy on the card would cost a context switch.
+pub fn keeps_through_arena(part: &Region) -> bool {
+    part.memory.on_device()
+        && part.bytes <= WORTH_A_SWITCH / 4
+        && Gpu::of(part.memory).is_ok_and(|gpu| gpu.time_sliced())
+}
+
+/// Whether an Allreduce takes two rounds, in which a rank reads twice its buffer's size in place
+/// of once for each other rank. All ranks have to agree, so it depends on nothing else.
+pub fn reduces_in_slices(bytes: usize, ranks: usize) -> bool {
+    ranks > 2 && bytes * (ranks - 2) >= 8 << 20
+}

@@ -15,6 +15,7 @@ mod inbox;
 mod launcher;
 mod matching;
 mod outbox;
+mod plan;
 mod rounds;
 mod send;
 mod socket;
@@ -25,6 +26,7 @@ pub use choice::HOST_SEND_FROM;
 pub use comm::{Comm, forget};
 pub use gathering::Invitation;
 pub use matching::{Arrival, Watched};
+pub use plan::collective;
 pub use send::{lands_on_device, note_empty, send};
 
 use crate::abi::Mpi;

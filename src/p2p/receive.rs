@@ -66,6 +66,9 @@ impl Inbound {
         let watch = self.watch.take();
         self.begin(mpi, |into| match watch {
             Some(comm) => comm.post(mpi, into, from).map(Match::Watched),
+            None if from.peer == mpi.numbers.proc_null => {
+                mpi.receive_nothing(into, from).map(Match::Ended)
+            }
             None => mpi.irecv(into, from).map(Match::Real),
         })
     }
@@ -123,6 +126,7 @@ impl Inbound {
 pub(super) enum Match {
     Real(Handle),
     Watched(Watched),
+    Ended(Status),
     /// The real receive of a notice that a probe has matched, and what the notice stands for.
     Probed(Handle, Box<Option<Arrival>>),
 }
@@ -137,6 +141,11 @@ impl Match {
                 payload: None,
             }),
             Self::Watched(watched) => watched.poll(mpi),
+            Self::Ended(status) => Some(Arrival {
+                status: *status,
+                result: Ok(()),
+                payload: None,
+            }),
             Self::Probed(request, arrival) => {
                 let (_, result) = mpi.test(*request)?;
                 arrival.take().map(|arrival| Arrival { result, ..arrival })
