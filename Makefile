@@ -20,7 +20,7 @@ setup:
 	@tests/setup test
 
 harness: setup sim
-	cargo build --profile $(PROFILE) -p mpistage -p mpistage-harness
+	cargo build --profile $(PROFILE) -p mpistage -p mpistage-harness --lib --bins --examples
 
 # make cases ONLY='p2p stage mpich4'
 cases: harness
