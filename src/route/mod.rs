@@ -1,11 +1,28 @@
-//! The choice of route.
+//! The choice of route, and the verdicts of `mpistage doctor` that it rests on.
+
+mod choice;
+mod driver;
+mod key;
+mod refusal;
+mod registration;
+pub mod store;
+#[cfg(test)]
+mod tests;
+mod verbs;
+mod verdict;
+
+pub use key::{Files, Key};
+pub use refusal::{GUARDED_FROM, offer_send, takes_receive};
+pub use verdict::{DeviceKind, Extent, LARGEST_NATIVE, Proof, Verdict};
 
 use crate::abi::Mpi;
 use crate::config::{self, Mode, Registration};
 use crate::cuda::Memory;
+use serde::{Deserialize, Serialize};
 
 /// The families of calls that an MPI gets right or wrong together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Class {
     PointToPoint,
     Collective,
@@ -36,13 +53,19 @@ pub struct Question {
 
 /// Whether the buffer goes to MPI untouched. The question is only asked if its answer can matter.
 #[inline]
-pub fn is_native(_: &Mpi, _question: impl FnOnce() -> Question) -> bool {
-    config::get().mode == Mode::Native
+pub fn is_native(_: &Mpi, question: impl FnOnce() -> Question) -> bool {
+    match config::get().mode {
+        Mode::Auto => choice::is_native(question),
+        mode => mode == Mode::Native,
+    }
 }
 
-/// Whether MPI may be given host memory that is registered with CUDA. `memory` is a buffer's, on a
-/// device or pinned.
+/// Whether MPI may be given host memory that is registered with CUDA. `memory` is a buffer's: for
+/// pinned memory the answer is about that, and for device memory about the pool block it would get.
 #[inline]
-pub fn pinned_is_safe(_memory: Memory) -> bool {
-    config::get().registration != Registration::Unpinned
+pub fn pinned_is_safe(memory: Memory) -> bool {
+    match config::get().registration {
+        Registration::Auto => registration::is_safe(memory),
+        setting => setting == Registration::Pinned,
+    }
 }

@@ -19,6 +19,8 @@ enum {
 
 int MPIX_Query_cuda_support(void) { return 1; }
 
+int PMPIX_Query_cuda_support(void) { return 1; }
+
 int MPIX_GPU_query_support(int type, int *supported) {
     enum { CUDA = 0 };
     *supported = type == CUDA;

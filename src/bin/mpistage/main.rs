@@ -1,5 +1,6 @@
 //! The `mpistage` command.
 
+mod doctor;
 mod driver;
 mod info;
 mod library;
@@ -31,6 +32,9 @@ struct Arguments {
 enum Command {
     Run(run::Arguments),
     Info(info::Arguments),
+    Doctor(doctor::Arguments),
+    #[command(hide = true)]
+    Probe(doctor::probe::Arguments),
     Config(settings::Arguments),
     Merge(merge::Arguments),
     /// Print the path of libmpistage.so, for LD_PRELOAD
@@ -50,6 +54,8 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Run(arguments) => Ok(run::main(arguments)),
         Command::Info(arguments) => info::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::Probe(arguments) => Ok(doctor::probe::main(&arguments)),
         Command::Config(arguments) => settings::main(&arguments),
         Command::Merge(arguments) => merge::main(&arguments),
         Command::Library => {

@@ -1,0 +1,111 @@
+//! Probes of one-sided calls.
+
+use anyhow::Result;
+use mpistage::abi::Handle;
+
+use super::cuda::{Buffer, Place};
+use super::team::{created, mpi, pattern, size};
+use super::{Outcome, Team};
+
+const ROOM: usize = 256 << 10;
+
+pub fn origins(team: &Team) -> Outcome {
+    team.in_pair(|pair| {
+        let each = |&kind| accesses(pair, Place::On(kind), Place::Host);
+        pair.kinds.iter().try_for_each(each)
+    })
+}
+
+pub fn windows(team: &Team) -> Outcome {
+    team.in_pair(|pair| {
+        pair.kinds.iter().try_for_each(|&kind| {
+            accesses(pair, Place::Host, Place::On(kind))?;
+            accesses(pair, Place::On(kind), Place::On(kind))
+        })
+    })
+}
+
+/// Runs `work` with a window on the buffer.
+pub fn with_window<T>(
+    pair: &Team,
+    buffer: Buffer,
+    bytes: usize,
+    work: impl FnOnce(Handle) -> Result<T>,
+) -> Result<T> {
+    let handles = &pair.mpi.handles;
+    let window = created(pair.mpi, |out| {
+        mpi!(Win_create(
+            buffer.address,
+            bytes,
+            4,
+            handles.info_null,
+            pair.comm,
+            out
+        ))
+    })?;
+    mpi!(Win_set_errhandler(window, handles.errors_return))?;
+    let result = work(window)?;
+    mpi!(Win_free(&mut { window.0 })).map(|()| result)
+}
+
+fn accesses(pair: &Team, origin: Place, target: Place) -> Outcome {
+    let (peer, int, sum) = (pair.peer(), pair.int(), pair.mpi.handles.sum);
+    let exposed = pair.gpu.buffer(target, ROOM)?;
+    let (outgoing, incoming) = (
+        pair.gpu.buffer(origin, ROOM)?,
+        pair.gpu.buffer(origin, ROOM)?,
+    );
+    let (from, to) = (outgoing.address, incoming.address);
+    pair.step(format_args!("MPI_Win_create on {target} memory"))?;
+    with_window(pair, exposed, ROOM, |window| {
+        for (count, locks) in [(1, false), (ROOM / 4, false), (1, true), (ROOM / 4, true)] {
+            let epoch = |name: &str, access: &dyn Fn() -> Outcome| {
+                let size = size(4 * count);
+                pair.step(format_args!(
+                    "{name}, {size} from {origin} to {target} memory"
+                ))?;
+                if locks {
+                    mpi!(Win_lock(pair.mpi.numbers.lock_exclusive, peer, 0, window))?;
+                    access()?;
+                    mpi!(Win_unlock(peer, window))?;
+                    return pair.barrier();
+                }
+                mpi!(Win_fence(0, window))?;
+                access()?;
+                mpi!(Win_fence(0, window))
+            };
+            let seed = pair.seed();
+            let times = |rank: i32, factor: i32| {
+                let values = pattern(seed + rank as u32, count);
+                Vec::from_iter(values.into_iter().map(|value| factor * value))
+            };
+            outgoing.write(&times(pair.rank, 1))?;
+            epoch("MPI_Put", &|| {
+                mpi!(Put(from, count, int, peer, 0, count, int, window))
+            })?;
+            exposed.expect(&times(peer, 1))?;
+            epoch("MPI_Get", &|| {
+                mpi!(Get(to, count, int, peer, 0, count, int, window))
+            })?;
+            incoming.expect(&times(pair.rank, 1))?;
+            epoch("MPI_Accumulate", &|| {
+                mpi!(Accumulate(
+                    from, count, int, peer, 0, count, int, sum, window
+                ))
+            })?;
+            exposed.expect(&times(peer, 2))?;
+            epoch("MPI_Get_accumulate", &|| {
+                mpi!(Get_accumulate(
+                    from, count, int, to, count, int, peer, 0, count, int, sum, window
+                ))
+            })?;
+            incoming.expect(&times(pair.rank, 2))?;
+            epoch("MPI_Fetch_and_op", &|| {
+                mpi!(Fetch_and_op(from, to, int, peer, 0, sum, window))
+            })?;
+            incoming.expect(&times(pair.rank, 3)[..1])?;
+            exposed.expect(&times(peer, 4)[..1])?;
+        }
+        Ok(())
+    })
+}
