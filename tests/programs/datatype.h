@@ -104,7 +104,7 @@ HELPER MPI_Status pass_on(side out, char *from, side in, char *to, MPI_Comm comm
     return status;
 }
 
-/* Messages that MPI itself got wrong on the host. Open MPI 5.0 does, at the end of some fragments. */
+/* Messages that MPI itself got wrong on the host. Open MPI 5.0 does, with misaligned types. */
 static int host_faults __attribute__((unused));
 
 /* Makes the standard the reference, if the host differs from it and from the memory under test. */

@@ -69,9 +69,16 @@ pub fn cases(suite: &mut Suite) {
             Variant::Partial,
         ];
         for (index, variant) in variants.into_iter().enumerate() {
+            // By itself, Open MPI 5.0 sometimes unpacks misaligned doubles wrongly, and a rank
+            // without the library has nothing else.
+            let on = if variant == Variant::Partial {
+                DEBIAN
+            } else {
+                ALL
+            };
             suite.variants(
                 "other_seeds",
-                ALL,
+                on,
                 &[variant],
                 random(600, 10_000 * (index + 1)),
             );
