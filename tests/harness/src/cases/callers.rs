@@ -7,6 +7,8 @@ const WITH_FORTRAN: On = &["openmpi4", "mpich4", "openmpi5", "mpich5"];
 const WITH_MODULES: On = &["openmpi4", "mpich4", "openmpi5"];
 /// The others cannot spawn or open a port on the loopback interface alone.
 const WITH_SPAWN: On = &["openmpi4", "abi"];
+/// mpi4py's wheel does not know Debian's name for MPICH's library.
+const WITH_WHEEL: On = &["openmpi4", "openmpi5", "mpich5"];
 const WITH_SESSIONS: On = &["mpich4", "openmpi5", "mpich5", "abi"];
 const AUTO_AND_STAGE: &[Variant] = &[Variant::Auto, Variant::Stage];
 
@@ -60,7 +62,7 @@ pub fn cases(suite: &mut Suite) {
             .run(mpi)
             .map(drop)
     });
-    suite.custom("mpi4py", WITH_FORTRAN, |mpi| {
+    suite.custom("mpi4py", WITH_WHEEL, |mpi| {
         let python = paths::installed("python").join("bin/python");
         let script = paths::root().join("tests/programs/from_python.py");
         let job = Job::command([python.display(), script.display()]).takes(Route::Express);
