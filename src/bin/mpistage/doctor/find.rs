@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use mpistage::abi::{self, Mpi};
 
@@ -55,16 +55,20 @@ pub fn launcher_rank() -> usize {
 
 /// Runs in the rank, since a launcher may set the search path. `prefix` is the launcher's.
 pub fn load_mpi(program: Option<&Path>, prefix: Option<&Path>) -> Result<&'static Mpi> {
-    // SAFETY: it is the user's MPI, and stays for the life of this process.
-    let open = |path: &Path| unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
-    let library = match program {
-        Some(program) => {
-            let path = mpi_of(program)?;
-            open(&path).with_context(|| format!("cannot load {}", path.display()))?
-        }
+    let load = |path: &Path| {
+        // SAFETY: it is the user's MPI, and stays for the life of this process.
+        let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+        library.with_context(|| format!("cannot load {}", path.display()))
+    };
+    let library = match program.map(mpi_of).transpose()? {
+        Some(path) => load(&path)?,
+        // A file that is there and does not load must not give way to another MPI.
         None => candidates(prefix)
-            .find_map(|path| open(&path).ok())
-            .ok_or_else(|| anyhow!("none goes with the launcher; name a program with --program"))?,
+            .find_map(|path| match path.is_absolute() {
+                true => path.exists().then(|| load(&path)),
+                false => load(&path).ok().map(Ok),
+            })
+            .context("none goes with the launcher; name a program with --program")??,
     };
     library.into_raw();
     abi::mpi().context("the MPI's ABI is unknown")
