@@ -10,6 +10,8 @@ use clap::ValueHint;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use mpistage::abi::{self, Abi};
 use mpistage::config::{self, Mode};
+use mpistage::route::Key;
+use mpistage::route::store::{self, Status};
 
 use crate::program::{self, MpiUse};
 use crate::{driver, library, print, run};
@@ -78,9 +80,16 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
             false
         }
     };
-    rows.add("verdict", verdict(has_mpi && has_gpu));
+    let status = verdict(has_mpi && has_gpu);
+    match &status {
+        Some(status) => rows.add("verdict", status),
+        None => rows.add(
+            "verdict",
+            "unknown; it depends on the program's MPI and on the node's GPU",
+        ),
+    }
     if !rows.has_problem {
-        routes(&mut rows);
+        routes(&mut rows, status);
     }
     print(rows.text)?;
     Ok(u8::from(rows.has_problem).into())
@@ -130,14 +139,12 @@ fn describe_mpi(program: &Path, rows: &mut Rows) -> Result<bool> {
     Ok(true)
 }
 
-fn verdict(has_mpi_and_gpu: bool) -> String {
-    if !has_mpi_and_gpu {
-        return "unknown; it depends on the program's MPI and on the node's GPU".into();
-    }
-    "missing".into()
+fn verdict(has_mpi_and_gpu: bool) -> Option<Status> {
+    let key = has_mpi_and_gpu.then(|| Key::of_this_process(0))??;
+    Some(Status::of(&key, &store::places()))
 }
 
-fn routes(rows: &mut Rows) {
+fn routes(rows: &mut Rows, status: Option<Status>) {
     let express = match config::get().device_limit {
         0 => "express, through host memory",
         _ => "express, through device or host memory",
@@ -155,4 +162,9 @@ fn routes(rows: &mut Rows) {
         "routes",
         format_args!("device buffers between nodes: {far}"),
     );
+    if let (Mode::Auto, Some(Status::Valid(holding))) = (config::get().mode, status) {
+        for (extent, proof) in holding.native() {
+            rows.add("routes", format_args!("but native {extent}: {proof}"));
+        }
+    }
 }

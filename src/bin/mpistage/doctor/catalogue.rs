@@ -122,5 +122,6 @@ pub fn subjects() -> impl Iterator<Item = Subject> {
     let plain = classes
         .into_iter()
         .flat_map(move |class| DeviceKind::ALL.map(|memory| subject(class, memory, false)));
-    plain.chain([Pack, PointToPoint].map(|class| subject(class, DeviceKind::Device, true)))
+    let typed = [(Pack, false), (Pack, true), (PointToPoint, true)];
+    plain.chain(typed.map(|(class, derived)| subject(class, DeviceKind::Device, derived)))
 }

@@ -11,7 +11,13 @@ use mpistage::abi::{self, Mpi};
 use crate::program::{self, MpiUse, file_name};
 
 const OPEN_MPI: &[&str] = &["libmpi.so.40", "libmpi.so"];
-const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
+const MPICH: &[&str] = &[
+    "libmpi.so.12",
+    "libmpich.so.12",
+    "libmpi_cray.so.12",
+    "libmpi.so.0",
+    "libmpi.so",
+];
 const STANDARD: &[&str] = &["libmpi_abi.so.1", "libmpi_abi.so"];
 
 /// Two ranks through the launcher that was installed with the program's MPI, or else the one on `PATH`.

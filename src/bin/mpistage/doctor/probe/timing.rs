@@ -103,6 +103,11 @@ impl Bench<'_> {
                     })
                 })
             }
+            Class::Pack => self.series("MPI_Pack", |bytes| {
+                self.measure(1, || {
+                    mpi!(Pack(from, bytes / 4, int, to, ROOM, &mut 0i32, comm))
+                })
+            }),
             _ => {
                 self.series("latency", |bytes| rally(bytes / 4, int))?;
                 self.series("stream", |bytes| self.stream(from, to, bytes))
