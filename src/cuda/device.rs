@@ -37,8 +37,8 @@ impl Device {
     }
 
     fn query(ordinal: i32) -> Result<Device> {
-        // SAFETY: one output.
         let ask = |name: CUdevice_attribute| {
+            // SAFETY: one output.
             output(|value| unsafe { driver::cuDeviceGetAttribute(value, name as u32, ordinal) })
         };
         // Zero is the cautious answer for each.

@@ -1,16 +1,23 @@
 //! Kernels are PTX text, which the driver compiles on first use and then keeps in its cache.
 
+use std::collections::hash_map::Entry;
 use std::ffi::CString;
-use std::ptr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::context::Entered;
+use super::context::{self, Entered};
 use super::driver::{self, Error, Result, output};
 use super::gpu::Gpu;
 use super::ptx::{Ptx, Target};
 use crate::report;
+
+const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Kernel {
     pub name: &'static str,
@@ -81,41 +88,76 @@ impl Function {
     }
 }
 
-/// Failures are kept too, so that none is tried again for every message.
+/// Empty while it loads. A failure is kept too, so that it is not tried again for every message.
+type Module = Arc<OnceCell<Result<Function>>>;
+
 #[derive(Default)]
-pub(super) struct Modules(Mutex<Vec<(&'static str, Result<Function>)>>);
+pub(super) struct Modules(Mutex<FxHashMap<&'static str, Module>>);
 
 impl Modules {
     pub fn unload(&mut self, _: &Entered) {
-        for function in self
-            .0
-            .get_mut()
-            .drain(..)
-            .filter_map(|(_, loaded)| loaded.ok())
-        {
-            // SAFETY: the streams are gone, and with them every launch.
-            let _ = unsafe { driver::cuModuleUnload(function.module) };
+        for (_, module) in self.0.get_mut().drain() {
+            if let Some(Ok(function)) = module.get() {
+                // SAFETY: the streams are gone, and with them every launch.
+                let _ = unsafe { driver::cuModuleUnload(function.module) };
+            }
         }
     }
 }
 
 impl Gpu {
-    /// The first call for a kernel compiles it, which takes tens of milliseconds.
-    pub fn function(&self, kernel: &Kernel) -> Result<Function> {
+    /// The first call for a kernel compiles it, which takes about a tenth of a second.
+    ///
+    /// The driver loads a module only once every kernel in the context has ended, and one of the
+    /// application's may be waiting for this very message. So another thread does the loading, and
+    /// if that takes long, this fails until it is done.
+    pub fn function(&self, kernel: &'static Kernel) -> Result<Function> {
         let mut modules = self.modules.0.lock();
-        if let Some((_, loaded)) = modules.iter().find(|(name, _)| *name == kernel.name) {
-            return loaded.clone();
-        }
-        let loaded = Function::load(kernel, self.device.target, &self.enter()?);
-        if let Err(error) = &loaded {
-            report::fallback(
-                "no kernels",
-                format_args!(
-                    "{error}; using the slower copy engines. Check that the driver's libnvidia-ptxjitcompiler is installed."
-                ),
-            );
-        }
-        modules.push((kernel.name, loaded.clone()));
-        loaded
+        let module = match modules.entry(kernel.name) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.load(kernel)?),
+        };
+        module
+            .get()
+            .cloned()
+            .unwrap_or(Err(Error::Other("a kernel is still being loaded")))
     }
+
+    fn load(&self, kernel: &'static Kernel) -> Result<Module> {
+        self.enter()?;
+        let (context, target) = (self.memory().context, self.device.target);
+        let module = Module::default();
+        let result = module.clone();
+        let loader = thread::Builder::new()
+            .name("mpistage-load".into())
+            .spawn(move || {
+                let loaded = context::enter(context)
+                    .and_then(|entered| Function::load(kernel, target, &entered));
+                result.get_or_init(|| loaded.inspect_err(report_failure));
+            });
+        let deadline = Instant::now() + LOAD_PATIENCE;
+        match loader {
+            Ok(loader) => {
+                while !loader.is_finished() && Instant::now() < deadline {
+                    thread::sleep(Duration::from_micros(200));
+                }
+            }
+            Err(_) => drop(
+                module.set(
+                    Err(Error::Other("no thread could be started to load a kernel"))
+                        .inspect_err(report_failure),
+                ),
+            ),
+        }
+        Ok(module)
+    }
+}
+
+fn report_failure(error: &Error) {
+    report::fallback(
+        "no kernels",
+        format_args!(
+            "{error}; using the slower copy engines. Check that the driver's libnvidia-ptxjitcompiler is installed."
+        ),
+    );
 }

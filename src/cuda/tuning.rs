@@ -1,6 +1,7 @@
 //! Every threshold of the copy engines and the mover kernel.
 //!
-//! `examples/transfers` times other values beside these, given as `name=value`.
+//! `examples/transfers` times other values, given as `name=value`. The figures here are its microseconds
+//! one way, on an H200 with driver 580. A value with no figure is reasoned, not measured.
 
 use once_cell::sync::OnceCell;
 use serde::Deserialize;
@@ -8,22 +9,45 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
+    /// Jobs, counting one more for each MiB, that the copy engines do before the mover is compiled. A
+    /// program that sends a few messages never waits for the compiler (140 ms, then cached).
     pub compile_after: usize,
+    /// Of the mover. 100 MB takes 107, 91 and 93 with 1, 2 and 4; with 2, four ranks' kernels fit on a card.
     pub blocks_per_multiprocessor: u32,
+    /// What a block copies between two fences: a power of two from 4 to 32 KiB. 16 and 32 time alike.
     pub tile_bytes: usize,
+    /// From this size a sole reader drops the slot from the L2 cache, to spare the write-back:
+    /// 91 against 94 for 100 MB.
     pub discard_from: usize,
+    /// How long an idle mover waits for another job: the gap in a ping-pong whose peer has to launch.
+    /// 8 bytes take 6.6 with it and 12.9 without.
     pub linger_ns: u64,
+    /// It lingers only if the last job was this recent.
     pub busy_gap_ns: u64,
+    /// How long one launch accepts jobs, and so the longest that it holds up a device synchronise.
     pub lifetime_ns: u64,
+    /// How long a reader's block waits for a stamp before it leaves the job to the host.
     pub patience_ns: u64,
+    /// The largest aligned copy over the bus that the mover takes from the copy engines: 7.9 against 9.7
+    /// at 64 KiB, and level at 256 KiB.
     pub kernel_bus_bytes: usize,
+    /// The same within the device, for addresses that are not multiples of 4.
     pub kernel_unaligned_bytes: usize,
+    /// Up to this size, a plain copy to the device makes a time-sliced card switch contexts (143 against 9).
     pub two_row_bytes: usize,
+    /// The same from pageable memory, where 64 KiB paid for the switch and 256 KiB did not.
+    pub two_row_pageable_bytes: usize,
+    /// A put to a host place goes in this many chunks, as far as the next two bounds allow. 1 MiB takes
+    /// 52 in two and 63 in four.
     pub bus_chunks: usize,
     pub bus_chunk_min: usize,
     pub bus_chunk_max: usize,
+    /// What the CPU writes to a slot between two updates of its progress.
     pub host_chunk: usize,
+    /// The least that a reader copies over the bus before the message is complete.
     pub piece_min: usize,
+    /// Up to this size the CPU reduces host places on a time-sliced card, in less time than a switch:
+    /// 108 against 172.
     pub cpu_combine_bytes: usize,
 }
 
@@ -38,10 +62,11 @@ impl Default for Tuning {
             busy_gap_ns: 40_000,
             lifetime_ns: 1_000_000,
             patience_ns: 100_000,
-            kernel_bus_bytes: 256 << 10,
+            kernel_bus_bytes: 64 << 10,
             kernel_unaligned_bytes: 1 << 20,
             two_row_bytes: 24 << 10,
-            bus_chunks: 4,
+            two_row_pageable_bytes: 64 << 10,
+            bus_chunks: 2,
             bus_chunk_min: 256 << 10,
             bus_chunk_max: 2 << 20,
             host_chunk: 64 << 10,

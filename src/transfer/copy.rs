@@ -126,17 +126,20 @@ fn by_copy_engine(gpu: &Arc<Gpu>, from: &Region, to: &Region) -> Result<Transfer
     } else {
         Lane::Out
     })?;
-    let would_switch = !from.memory.on_device()
-        && gpu.time_sliced()
-        && (2..=tuning().two_row_bytes).contains(&to.bytes);
+    let switches_up_to = match from.memory.kind {
+        Kind::Host => tuning().two_row_pageable_bytes,
+        _ => tuning().two_row_bytes,
+    };
+    let would_switch =
+        !from.memory.on_device() && gpu.time_sliced() && (2..=switches_up_to).contains(&to.bytes);
     if !(would_switch && in_two_rows(&mut queue, from, to).is_ok()) {
         queue.copy(to.address, from.address, to.bytes)?;
     }
     Ok(queue.finish()?.into())
 }
 
-/// A small copy to the device makes a time-sliced card switch contexts, unless it is a 2D copy whose rows
-/// are apart. An odd size takes a second one, for the last two bytes.
+/// A small copy to the device makes a time-sliced card switch contexts, unless it is a 2D copy from pinned
+/// memory. An odd size takes a second one, for the last two bytes.
 fn in_two_rows(queue: &mut Queue, from: &Region, to: &Region) -> Result<()> {
     const PAD: usize = 64;
     let buffer = queue.gpu().pinned(to.bytes + 4 * PAD)?;

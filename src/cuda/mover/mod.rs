@@ -56,10 +56,9 @@ impl LazyMover {
         }
         // The kernel outlives its jobs, and must not keep the CPU from managed memory meanwhile.
         let supported = gpu.device.maps_host_memory && gpu.device.shares_managed_memory;
+        let function = supported.then(|| gpu.function(&MOVER).ok())??;
         self.started
-            .get_or_init(|| {
-                supported.then(|| Mover::start(gpu).inspect_err(report_failure).ok())?
-            })
+            .get_or_init(|| Mover::start(gpu, function).inspect_err(report_failure).ok())
             .as_ref()
     }
 
@@ -164,8 +163,7 @@ impl Gpu {
 }
 
 impl Mover {
-    fn start(gpu: &Gpu) -> Result<Mover> {
-        let function = gpu.function(&MOVER)?;
+    fn start(gpu: &Gpu, function: Function) -> Result<Mover> {
         let entered = gpu.enter()?;
         let stream = gpu.stream(Lane::Mover);
         let host = Pages::pinned(wire::host::BYTES)?;

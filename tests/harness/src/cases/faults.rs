@@ -112,7 +112,11 @@ fn sweep(mpi: &Mpi, variant: Variant, when: When, args: &[&str]) -> Result<()> {
             "the list of calls lacks {expected}"
         );
     }
-    let chosen = |name: &&String| env::var("FAULT").ok().is_none_or(|only| name.starts_with(&only));
+    let chosen = |name: &&String| {
+        env::var("FAULT")
+            .ok()
+            .is_none_or(|only| name.starts_with(&only))
+    };
     let (mut struck, mut tried, mut problems) = (0, 0, Vec::new());
     for name in calls.keys().filter(chosen) {
         let rule = when.rule(name, calls[name]);
