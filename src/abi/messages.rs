@@ -60,10 +60,20 @@ impl Mpi {
         }
     }
 
+    /// Runs a real call that makes a request. MPICH 5 returns success from a call that has failed once
+    /// the application's error handler has run, so only the output tells.
+    #[inline]
+    pub fn new_request(&self, call: impl FnOnce(&mut HandleOut) -> Result<()>) -> Result<Handle> {
+        match self.new_handle(call)? {
+            Handle(0) => Err(Error::Raised(0)),
+            request => Ok(request),
+        }
+    }
+
     #[inline]
     pub fn isend(&self, mode: SendMode, message: Message, to: Envelope) -> Result<Handle> {
         let Envelope { peer, tag, comm } = to;
-        self.new_handle(|out| match mode {
+        self.new_request(|out| match mode {
             SendMode::Standard => sized!(self, Isend, Isend_c, message, peer, tag, comm, out),
             SendMode::Buffered => sized!(self, Ibsend, Ibsend_c, message, peer, tag, comm, out),
             SendMode::Synchronous => sized!(self, Issend, Issend_c, message, peer, tag, comm, out),
@@ -74,31 +84,34 @@ impl Mpi {
     #[inline]
     pub fn irecv(&self, message: Message, from: Envelope) -> Result<Handle> {
         let Envelope { peer, tag, comm } = from;
-        self.new_handle(|out| sized!(self, Irecv, Irecv_c, message, peer, tag, comm, out))
+        self.new_request(|out| sized!(self, Irecv, Irecv_c, message, peer, tag, comm, out))
     }
 
     /// Receives from `MPI_PROC_NULL`. MPICH 4.0 gives the right status only to the blocking form.
     pub fn receive_nothing(&self, message: Message, from: Envelope) -> Result<Status> {
         let (Envelope { peer, tag, comm }, mut status) = (from, Status::default());
-        sized!(self, Recv, Recv_c, message, peer, tag, comm, &mut status).map(|()| status)
+        sized!(self, Recv, Recv_c, message, peer, tag, comm, &mut status)?;
+        // As in `new_request`.
+        (status.source(self) == peer).then_some(status).ok_or(Error::Raised(0))
     }
 
     /// Receives a message that a matched probe took.
     pub fn imrecv(&self, message: Message, matched: Handle) -> Result<Handle> {
         let matched = &mut HandleOut(matched.0);
-        self.new_handle(|out| sized!(self, Imrecv, Imrecv_c, message, matched, out))
+        self.new_request(|out| sized!(self, Imrecv, Imrecv_c, message, matched, out))
     }
 
     /// Has MPI check a message's arguments, without touching its memory.
     #[inline]
     pub fn validate(&self, message: Message, comm: Handle) -> Result<()> {
-        sized!(self, Send, Send_c, message, self.numbers.proc_null, 0, comm)
+        let (peer, tag) = (self.numbers.proc_null, 0);
+        self.receive_nothing(message, Envelope { peer, tag, comm }).map(drop)
     }
 
     /// Has MPI check all the arguments of a send, or else of a receive, without starting it.
     pub fn rehearse(&self, sends: bool, message: Message, other: Envelope) -> Result<()> {
         let Envelope { peer, tag, comm } = other;
-        self.free_request(self.new_handle(|out| match sends {
+        self.free_request(self.new_request(|out| match sends {
             true => sized!(self, Send_init, Send_init_c, message, peer, tag, comm, out),
             false => sized!(self, Recv_init, Recv_init_c, message, peer, tag, comm, out),
         })?)

@@ -103,14 +103,13 @@ fn persistent(
     start: impl Fn(&'static Mpi) -> Result<Box<dyn Operation>> + Send + Sync + 'static,
 ) -> Result<()> {
     let (mpi, (message, other)) = (call.mpi, read(call, ONLY_SIDE, COMM));
-    call.forward()?;
     let Some(request) = call
         .slots(call.last())
         .filter(|_| p2p::concerns_us(mpi, message, other, sends))
     else {
-        return Ok(());
+        return call.forward();
     };
-    mpi.free_request(request.handle(0))?;
+    mpi.rehearse(sends, message, other)?;
     let is_derived = !layout::is_predefined(mpi, message.datatype);
     let holds = (
         Hold::new(mpi, other.comm),
