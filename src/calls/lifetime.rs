@@ -27,6 +27,7 @@ pub fn init(call: Call) -> Result<()> {
     }
     report::set_rank(mpi.rank(mpi.handles.comm_world)?);
     report::set_world_size(mpi.size(mpi.handles.comm_world)?);
+    request::start_driving(mpi);
     if let Some(invitation) = invitation {
         express::join(mpi, invitation);
     }

@@ -51,7 +51,6 @@ pub fn join(mpi: &Mpi, invitation: Invitation) {
     );
     comm::register(mpi, board, world, 1);
     comm::register(mpi, board, own, 2);
-    crate::request::start_driving(mpi);
     crate::pool::janitor::employ(outbox::trim);
 }
 

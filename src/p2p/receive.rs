@@ -2,11 +2,12 @@
 
 use super::{bytes_of, describe, locate, withheld};
 use crate::abi::{Envelope, Error, Handle, Message, Mpi, Result, Status};
-use crate::cuda::Memory;
+use crate::cuda::{Kind, Memory};
 use crate::express::{Arrival, Comm, HOST_SEND_FROM, Watched};
 use crate::layout::{self, Region};
 use crate::report::{self, Route, Span};
 use crate::request::{Hold, Operation, Outcome, Step};
+use crate::route;
 use crate::staged::{self, Staging};
 use crate::transfer::Transfer;
 use std::mem;
@@ -34,7 +35,14 @@ impl Inbound {
             });
         }
         let memory = locate(mpi, message);
-        let withheld = withheld(mpi, message, memory, from)?;
+        let is_taken = || {
+            let takes = |bytes| route::takes_receive(mpi, message, memory, bytes);
+            memory.kind == Kind::Host || bytes_of(mpi, message).is_none_or(takes)
+        };
+        let withheld = match withheld(mpi, message, memory, from)? {
+            None if !is_taken() => withheld(mpi, message, memory, from)?,
+            region => region,
+        };
         let watch = from
             .and_then(|from| Comm::of(from.comm).filter(|comm| comm.may_notify(mpi, from.peer)));
         let is_large = || bytes_of(mpi, message).is_some_and(|bytes| bytes >= HOST_SEND_FROM);
@@ -101,7 +109,11 @@ impl Inbound {
         } = self;
         let (target, into) = match withheld {
             Some(region) => {
-                let staging = Staging::new(mpi, message, region)?;
+                let mut staging = Staging::new(mpi, message, region)?;
+                let bytes = staging.region.bytes;
+                if !route::takes_receive(mpi, staging.message(), staging.memory(), bytes) {
+                    staging = Staging::new(mpi, message, staging.region)?;
+                }
                 let into = staging.message();
                 (Target::Staged(Box::new(staging)), into)
             }

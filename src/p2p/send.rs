@@ -2,10 +2,12 @@
 
 use super::{bytes_of, describe, locate, withheld};
 use crate::abi::{Envelope, Message, Mpi, Result, SendMode};
+use crate::cuda::Memory;
 use crate::express::{self, HOST_SEND_FROM};
 use crate::layout::Region;
 use crate::report::{self, Route};
 use crate::request::{self, Operation, Real};
+use crate::route;
 use crate::staged::{self, Staging};
 
 /// A send that is about to start.
@@ -18,6 +20,8 @@ pub struct Outbound {
 
 enum Way {
     AsItIs,
+    /// MPI may have this many bytes of such memory, and may yet refuse them.
+    Tentative(Memory, usize),
     /// Host memory that is worth sending express, and that MPI may have otherwise.
     Offered(Region),
     Withheld(Region),
@@ -46,6 +50,7 @@ impl Outbound {
                         mpi.validate(message, to.comm)?;
                         describe(mpi, message, memory).map_or(Way::AsItIs, Way::Offered)
                     }
+                    None if route::has_other_route(memory, bytes) => Way::Tentative(memory, bytes),
                     None => Way::AsItIs,
                 }
             }
@@ -71,7 +76,8 @@ impl Outbound {
     /// Starts the send, and returns once the buffer may be overwritten.
     pub(super) fn start_detached(mut self, mpi: &'static Mpi) -> Result<Box<dyn Operation>> {
         let has_data = bytes_of(mpi, self.message).is_some_and(|bytes| bytes > 0);
-        if self.is_plain() && has_data && self.to.peer != mpi.numbers.proc_null {
+        let is_direct = matches!(self.way, Way::AsItIs | Way::Tentative(..));
+        if is_direct && has_data && self.to.peer != mpi.numbers.proc_null {
             mpi.validate(self.message, self.to.comm)?;
             self.way = Way::Copied(describe(mpi, self.message, locate(mpi, self.message))?);
         } else if let Way::Offered(region) = self.way {
@@ -95,16 +101,26 @@ impl Outbound {
                 return Ok(Box::new(sending));
             }
         }
-        let (Way::Withheld(region) | Way::Copied(region)) = way else {
-            return Ok(Box::new(Real(mpi.isend(mode, message, to)?, ())));
+        let offer = |message, memory, bytes| {
+            route::offer_send(mpi, to.comm, memory, bytes, || mpi.isend(mode, message, to))
         };
-        // The real send starts before the call returns, so order and progress are MPI's own.
-        let span = report::message(Route::Staged, region.bytes);
-        let mut staging = Staging::new(mpi, message, region)?;
-        staged::complete(mpi, staging.fill()?)?;
-        Ok(Box::new(Real(
-            mpi.isend(mode, staging.message(), to)?,
-            (staging, span),
-        )))
+        let direct = match way {
+            Way::AsItIs => Some(mpi.isend(mode, message, to)?),
+            Way::Tentative(memory, bytes) => offer(message, memory, bytes)?,
+            Way::Offered(region) => offer(message, region.memory, region.bytes)?,
+            Way::Withheld(region) | Way::Copied(region) => loop {
+                // The real send starts before the call returns, so order and progress are MPI's own.
+                let span = report::message(Route::Staged, region.bytes);
+                let mut staging = Staging::new(mpi, message, region.clone())?;
+                staged::complete(mpi, staging.fill()?)?;
+                if let Some(request) = offer(staging.message(), staging.memory(), region.bytes)? {
+                    return Ok(Box::new(Real(request, (staging, span))));
+                }
+            },
+        };
+        match direct {
+            Some(request) => Ok(Box::new(Real(request, ()))),
+            None => Self::new(mpi, mode, message, to)?.start(mpi),
+        }
     }
 }

@@ -70,6 +70,14 @@ impl Block {
         self.0.as_ref().map_or(0, |pages| pages.mapping.address())
     }
 
+    /// What it is at present: a block is pinned only once it has been used.
+    pub fn memory(&self) -> Memory {
+        match &self.0 {
+            Some(pages) if pages.pinning.is_live() => Memory::PINNED,
+            _ => Memory::HOST,
+        }
+    }
+
     /// The first `bytes`, ready for copies to and from `other`: pinned, if that helps and works.
     pub fn region(&mut self, bytes: usize, other: Memory) -> Result<Region> {
         let gpu = other.on_device().then(|| Gpu::of(other)).transpose()?;

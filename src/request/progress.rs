@@ -100,6 +100,11 @@ pub fn start_driving(mpi: &Mpi) {
     });
 }
 
+/// A communicator of this rank alone, which the application does not know.
+pub fn own_comm() -> Option<Handle> {
+    DRIVER.lock().as_ref().map(|driver| driver.comm)
+}
+
 /// Lets MPI progress while we wait for something that is not a request.
 pub fn drive_mpi(mpi: &Mpi) {
     let Some(mut driver) = DRIVER.try_lock() else {

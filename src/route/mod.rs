@@ -12,7 +12,7 @@ mod verbs;
 mod verdict;
 
 pub use key::{Files, Key};
-pub use refusal::{GUARDED_FROM, offer_send, takes_receive};
+pub use refusal::{has_other_route, offer_send, takes_receive};
 pub use verdict::{DeviceKind, Extent, LARGEST_NATIVE, Proof, Verdict};
 
 use crate::abi::Mpi;

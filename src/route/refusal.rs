@@ -5,14 +5,16 @@
 //! on a communicator where nothing can match.
 
 use super::registration;
-use crate::abi::{Envelope, Error, Handle, HandleOut, Message, Mpi, Result};
+use crate::abi::{Envelope, Error, Handle, Message, Mpi, Result};
 use crate::config::{self, Mode, Registration};
-use crate::cuda::Memory;
-use crate::{real, report, sync};
+use crate::cuda::{Kind, Memory};
+use crate::{real, report, request, sync};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// MPIs copy smaller host messages through their own buffers, and register nothing.
-pub const GUARDED_FROM: usize = 8 << 10;
+const GUARDED_FROM: usize = 8 << 10;
+/// The receive that drives progress has tag 0.
+const REHEARSAL_TAG: i32 = 1;
 
 static DEVICE_REFUSED: AtomicBool = AtomicBool::new(false);
 
@@ -21,18 +23,21 @@ pub(super) fn has_refused_device() -> bool {
     DEVICE_REFUSED.load(Relaxed)
 }
 
-/// A setting that forces the route leaves no other to take.
+/// Whether a refusal of this buffer could be survived. A setting that forces the route leaves no
+/// other to take.
 #[inline]
-fn has_other_route(memory: Memory, bytes: usize) -> bool {
-    match memory.on_device() {
-        true => config::get().mode == Mode::Auto,
-        false => bytes >= GUARDED_FROM && config::get().registration == Registration::Auto,
+pub fn has_other_route(memory: Memory, bytes: usize) -> bool {
+    match memory.kind {
+        Kind::Host => false,
+        Kind::Pinned => bytes >= GUARDED_FROM && config::get().registration == Registration::Auto,
+        _ => config::get().mode == Mode::Auto,
     }
 }
 
 /// Runs `start`, a real nonblocking send of `bytes` in `memory`. `None` means that MPI refused the
 /// memory and no error handler has run: [`is_native`](super::is_native) or
 /// [`pinned_is_safe`](super::pinned_is_safe) says no from now on, and the caller tries again.
+#[inline]
 pub fn offer_send(
     mpi: &Mpi,
     comm: Handle,
@@ -77,7 +82,7 @@ pub fn offer_send(
 pub fn takes_receive(mpi: &Mpi, message: Message, memory: Memory, bytes: usize) -> bool {
     static TAKEN: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
     let taken = &TAKEN[usize::from(memory.on_device())];
-    if bytes / 2 < taken.load(Relaxed) || !has_other_route(memory, bytes) {
+    if !has_other_route(memory, bytes) || bytes / 2 < taken.load(Relaxed) {
         return true;
     }
     match rehearse_receive(mpi, message) {
@@ -86,7 +91,7 @@ pub fn takes_receive(mpi: &Mpi, message: Message, memory: Memory, bytes: usize) 
             false
         }
         _ => {
-            taken.fetch_max(bytes, Relaxed);
+            taken.fetch_max(bytes.max(1), Relaxed);
             true
         }
     }
@@ -95,28 +100,21 @@ pub fn takes_receive(mpi: &Mpi, message: Message, memory: Memory, bytes: usize) 
 #[cold]
 fn rehearse_receive(mpi: &Mpi, message: Message) -> Result<()> {
     static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    // A program that only uses sessions has no MPI_COMM_SELF.
-    if !mpi.is_running() {
+    // A program that only uses sessions has none.
+    let Some(comm) = request::own_comm() else {
         return Ok(());
-    }
+    };
     let _turn = ONE_AT_A_TIME.lock();
-    // SAFETY: handles, integers and outputs. Unlike a duplicate, a split runs no attribute callbacks.
+    let (peer, tag) = (0, REHEARSAL_TAG);
+    // SAFETY: handles, integers and outputs.
     unsafe {
-        let split = |out: &mut HandleOut| real!(Comm_split(mpi.handles.comm_self, 0, 0, out));
-        let Ok(comm) = mpi.new_handle(split) else {
-            return Ok(());
-        };
         let _ = real!(Comm_set_errhandler(comm, mpi.handles.errors_return));
-        let (peer, tag) = (0, 0);
-        let result = mpi.irecv(message, Envelope { peer, tag, comm });
-        if let Ok(request) = result {
-            // An empty message ends it on every MPI, and writes nothing.
-            let _ = real!(Send(0usize, 0, mpi.handles.byte, peer, tag, comm));
-            let _ = mpi.with_handle(request, |it| real!(Wait(it, mpi.numbers.status_ignore)));
-        }
-        let _ = mpi.free_comm(comm);
-        result.map(drop)
+        let request = mpi.irecv(message, Envelope { peer, tag, comm })?;
+        // An empty message ends it on every MPI, and writes nothing.
+        let _ = real!(Send(0usize, 0, mpi.handles.byte, peer, tag, comm));
+        let _ = mpi.with_handle(request, |it| real!(Wait(it, mpi.numbers.status_ignore)));
     }
+    Ok(())
 }
 
 /// Other classes are about the arguments, and would come back on any route.

@@ -58,6 +58,11 @@ impl Staging {
         }
     }
 
+    /// The memory that [`Staging::message`] is in.
+    pub fn memory(&self) -> Memory {
+        self.block.memory()
+    }
+
     /// Starts copying the buffer to the block.
     pub fn fill(&mut self) -> Result<Transfer> {
         let block = self.block.region(self.region.bytes, self.region.memory)?;

@@ -85,13 +85,18 @@ static message reach_message(call *c, int first) {
                      !true_lower && size == extent && size == true_extent};
 }
 
-static int register_with_network(message m, word comm) {
-    if (!m.pinned || m.bytes <= EAGER_LIMIT)
+static int refuse(word comm) {
+    fprintf(stderr, "broken MPI: refused a buffer\n");
+    PMPI_Comm_call_errhandler((MPI_Comm)comm, MPI_ERR_OTHER);
+    return MPI_ERR_OTHER;
+}
+
+static int register_with_network(message m, int peer, word comm) {
+    if (!m.pinned || m.bytes <= EAGER_LIMIT || peer == MPI_PROC_NULL)
         return MPI_SUCCESS;
     if (broken("pinned-abort"))
         die("cannot register CUDA-pinned memory with the network");
-    PMPI_Comm_call_errhandler((MPI_Comm)comm, MPI_ERR_OTHER);
-    return MPI_ERR_OTHER;
+    return refuse(comm);
 }
 
 static void open_ipc(message m, int peer, word comm) {
@@ -106,7 +111,9 @@ static void open_ipc(message m, int peer, word comm) {
 static int send_any(call *c, int blocking) {
     message m = reach_message(c, 0);
     open_ipc(m, (int)c->at[3], c->at[5]);
-    int error = register_with_network(m, c->at[5]);
+    if (m.on_device && (int)c->at[3] != MPI_PROC_NULL && broken("refuse-sends"))
+        return refuse(c->at[5]);
+    int error = register_with_network(m, (int)c->at[3], c->at[5]);
     small_sends += !blocking && m.on_device && m.bytes <= EAGER_LIMIT;
     if (!error && blocking && m.on_device && broken("early-send")) {
         unread_send = *c;
@@ -148,7 +155,9 @@ static int receive_early(call *c, message m) {
 
 static int receive_any(call *c, int blocking) {
     message m = reach_message(c, 0);
-    int error = register_with_network(m, c->at[5]);
+    if (m.on_device && broken("refuse-receives"))
+        return refuse(c->at[5]);
+    int error = register_with_network(m, (int)c->at[3], c->at[5]);
     small_receives += !blocking && m.on_device && m.bytes <= EAGER_LIMIT;
     if (!error && blocking && m.on_device && m.contiguous && broken("early-receive"))
         return receive_early(c, m);
@@ -159,8 +168,8 @@ static int exchange(call *c, int replace) {
     word comm = c->at[replace ? 7 : 10];
     message out = reach_message(c, 0), in = replace ? out : reach_message(c, 5);
     open_ipc(out, (int)c->at[3], comm);
-    int error = register_with_network(out, comm);
-    error = error ? error : register_with_network(in, comm);
+    int error = register_with_network(out, (int)c->at[3], comm);
+    error = error ? error : register_with_network(in, (int)c->at[replace ? 5 : 8], comm);
     return error ? error : forward(c);
 }
 

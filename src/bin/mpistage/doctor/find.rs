@@ -43,7 +43,8 @@ pub fn launcher(program: Option<&Path>) -> Option<Vec<OsString>> {
 /// The installation that holds a command.
 pub fn prefix_of(command: &Path) -> Option<PathBuf> {
     let real = program::find(command.as_ref()).ok()?.canonicalize().ok()?;
-    Some(real.ancestors().nth(2)?.to_owned())
+    let bin = real.parent().filter(|folder| folder.ends_with("bin"))?;
+    Some(bin.parent()?.to_owned())
 }
 
 /// This rank's number, before `MPI_Init` can tell it.

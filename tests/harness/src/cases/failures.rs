@@ -69,7 +69,7 @@ pub fn cases(suite: &mut Suite) {
             .clone()
             .variant(Variant::Without)
             .fails()
-            .says("MPI_ERR_OTHER"),
+            .says("refused a buffer"),
     );
     suite.add("registration-refused/auto", DEBIAN, refuses.may_log());
 
