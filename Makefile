@@ -6,10 +6,13 @@ CACHE = $(HOME)/.cache/mpistage-test
 LINTERS = $(CACHE)/lint/bin
 MPI4PY_LAUNCHER = $(CACHE)/openmpi5/bin/mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2 \
 	--mca mpi_yield_when_idle 1 --mca pml ob1 --mca btl self,sm --mca osc ^ucx
+FUZZ_SECONDS ?= 300
+FUZZ_FLAGS = -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters \
+	pc-table trace-compares)
 SHELL_SCRIPTS = $(shell git grep -lIE '^\#!.*\b(ba)?sh$$' -- ':!*.md' ':!*.rs')
 PYTHON_SOURCES = $(shell git ls-files '*.py' ':!tests/programs' ':!wrappers/spack')
 
-.PHONY: all setup harness cases test demo soak test-mpi4py lint format test-pack
+.PHONY: all setup harness cases test demo soak fuzz test-mpi4py lint format test-pack
 
 all:
 	cargo build --release
@@ -38,6 +41,14 @@ demo:
 soak: PROFILE = release
 soak: harness
 	$(HARNESS) --long million-soak $(ONLY)
+
+# Naming the target keeps the coverage flags away from build scripts.
+fuzz: HOST = $(shell rustc --print host-tuple)
+fuzz:
+	RUSTFLAGS='$(FUZZ_FLAGS)' cargo build -p mpistage-fuzz --all-features --target $(HOST) --target-dir target/fuzz
+	mkdir -p target/fuzz/corpus
+	target/fuzz/$(HOST)/debug/mpistage-fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -timeout=10 \
+		-artifact_prefix=target/fuzz/ target/fuzz/corpus tests/fuzz/seeds
 
 test-mpi4py: harness
 	MPI4PY_LIBMPI=$(CACHE)/openmpi5/lib/libmpi.so.40 $(CACHE)/python/bin/python tests/mpi4py_suite.py \

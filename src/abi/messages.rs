@@ -92,7 +92,9 @@ impl Mpi {
         let (Envelope { peer, tag, comm }, mut status) = (from, Status::default());
         sized!(self, Recv, Recv_c, message, peer, tag, comm, &mut status)?;
         // As in `new_request`.
-        (status.source(self) == peer).then_some(status).ok_or(Error::Raised(0))
+        (status.source(self) == peer)
+            .then_some(status)
+            .ok_or(Error::Raised(0))
     }
 
     /// Receives a message that a matched probe took.
@@ -105,7 +107,8 @@ impl Mpi {
     #[inline]
     pub fn validate(&self, message: Message, comm: Handle) -> Result<()> {
         let (peer, tag) = (self.numbers.proc_null, 0);
-        self.receive_nothing(message, Envelope { peer, tag, comm }).map(drop)
+        self.receive_nothing(message, Envelope { peer, tag, comm })
+            .map(drop)
     }
 
     /// Has MPI check all the arguments of a send, or else of a receive, without starting it.

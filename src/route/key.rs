@@ -75,8 +75,9 @@ impl Key {
 }
 
 pub(super) fn is_transport_setting(name: &str) -> bool {
+    let is_incidental = |part| name.to_ascii_uppercase().contains(part);
     TRANSPORT.split(' ').any(|start| name.starts_with(start))
-        && !INCIDENTAL.split(' ').any(|part| name.contains(part))
+        && !INCIDENTAL.split(' ').any(is_incidental)
 }
 
 /// A hash of each file from which Open MPI or UCX takes settings.

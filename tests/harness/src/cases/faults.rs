@@ -14,11 +14,12 @@ pub const LIST: &str = "calls";
 const INDISPENSABLE: &[&str] = &[
     "cuCtxGetCurrent",
     "cuCtxPushCurrent",
-    "cuDeviceGet",
+    "cuDeviceGetUuid",
     "cuDevicePrimaryCtxRetain",
     "cuMemcpyAsync",
     "cuPointerGetAttributes",
     "cuStreamCreateWithPriority",
+    "cuStreamIsCapturing",
     "cuStreamQuery",
     "cuStreamSynchronize",
     "mmap",
@@ -232,8 +233,8 @@ fn interruptions(suite: &mut Suite) {
 }
 
 pub fn cases(suite: &mut Suite) {
-    add_sweep(suite, &["mpich4"], Variant::Auto, When::Always, false);
-    add_sweep(suite, &["mpich4"], Variant::Mps, When::FromLaterOn, true);
+    add_sweep(suite, &["mpich4"], Variant::Mps, When::Always, false);
+    add_sweep(suite, &["mpich4"], Variant::Auto, When::FromLaterOn, true);
     add_sweep(suite, &["openmpi4"], Variant::Mps, When::FirstOnly, true);
     suite.long(|suite| {
         for variant in [Variant::Auto, Variant::Mps, Variant::Stage] {
