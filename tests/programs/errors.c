@@ -39,6 +39,10 @@ static void next_message_is_right(void) {
 }
 
 static void invalid_arguments(void) {
+#ifdef MPI_ABI_VERSION /* After a user's handler, MPICH 5.0's ABI library gives success and random outputs. */
+    if (own_handler)
+        return;
+#endif
     buffer b = buffer_new(DEVICE, 1000);
     MPI_Datatype uncommitted;
     MPI_Type_vector(4, 1, 2, MPI_INT, &uncommitted);
@@ -93,8 +97,11 @@ static void receive_too_much(int way, void *at, int room) {
     } else if (way == BY_WAITALL) {
         code = MPI_Waitall(2, requests, statuses);
         CHECK(own_handler || error_class(code) == MPI_ERR_IN_STATUS);
-        CHECK(statuses[1].MPI_ERROR == MPI_SUCCESS || error_class(statuses[1].MPI_ERROR) == MPI_ERR_PENDING);
-        code = handled_code = statuses[0].MPI_ERROR;
+        /* The statuses hold errors only where the call says so. */
+        if (error_class(code ? code : handled_code) == MPI_ERR_IN_STATUS) {
+            CHECK(statuses[1].MPI_ERROR == MPI_SUCCESS || error_class(statuses[1].MPI_ERROR) == MPI_ERR_PENDING);
+            code = handled_code = statuses[0].MPI_ERROR;
+        }
     } else {
         MPI_Mprobe(PEER, 0, WORLD, &message, MPI_STATUS_IGNORE);
         code = MPI_Mrecv(at, room, MPI_BYTE, &message, statuses);
