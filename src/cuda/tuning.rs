@@ -24,6 +24,8 @@ pub struct Tuning {
     pub linger_ns: u64,
     /// It lingers only if the last job was this recent.
     pub busy_gap_ns: u64,
+    /// How long it holds on to a time-sliced card, where the next job would wait for two context switches.
+    pub sliced_linger_ns: u64,
     /// How long one launch accepts jobs, and so the longest that it holds up a device synchronise.
     pub lifetime_ns: u64,
     /// How long a reader's block waits for a stamp before it leaves the job to the host.
@@ -60,6 +62,7 @@ impl Default for Tuning {
             discard_from: 4 << 20,
             linger_ns: 15_000,
             busy_gap_ns: 40_000,
+            sliced_linger_ns: 10_000,
             lifetime_ns: 1_000_000,
             patience_ns: 100_000,
             kernel_bus_bytes: 64 << 10,

@@ -223,7 +223,11 @@ impl Mover {
             self.host.address() as u64,
             self.device as u64,
             state.launches.into(),
-            if lingers { tuning.linger_ns } else { 0 },
+            match (gpu.time_sliced(), lingers) {
+                (true, _) => tuning.sliced_linger_ns,
+                (false, true) => tuning.linger_ns,
+                (false, false) => 0,
+            },
             tuning.lifetime_ns,
             tuning.patience_ns,
         ];
