@@ -1,5 +1,7 @@
 #[path = "build/exports.rs"]
 mod exports;
+#[path = "build/table.rs"]
+mod table;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;

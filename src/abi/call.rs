@@ -41,6 +41,8 @@ pub struct Function {
     pub scope: Scope<Arg>,
     /// Whether the application may learn from its return that other operations have ended.
     pub synchronises: bool,
+    /// Whether another rank may learn from it how far this one has come.
+    pub tells: bool,
     /// For a large-count form: the `int` form, and the arguments that differ from it.
     pub narrow: Option<(&'static Function, &'static [(Arg, Wide)])>,
 }
@@ -155,15 +157,20 @@ impl<'a> Call<'a> {
     /// Passes the call on with some arguments replaced, by values that are as valid as the old.
     #[inline]
     pub fn forward_with(&self, changes: &[(Arg, usize)]) -> Result<()> {
+        self.changed(changes, |call| call.forward())
+    }
+
+    /// Runs `action` on the call with some arguments replaced, as for [`Call::forward_with`].
+    #[inline]
+    pub fn changed<T>(&self, changes: &[(Arg, usize)], action: impl FnOnce(Call) -> T) -> T {
         let mut words = Words::from_slice(self.words);
         for &(arg, word) in changes {
             words[arg.0] = word;
         }
-        Call {
+        action(Call {
             words: &words,
             ..*self
-        }
-        .forward()
+        })
     }
 
     /// Whether it is a large-count form with arrays that the real MPI lacks. Only its handler knows

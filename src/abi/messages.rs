@@ -111,6 +111,12 @@ impl Mpi {
             .map(drop)
     }
 
+    /// Completes this rank's operations on `target` at their origin.
+    pub fn flush_locally(&self, target: i32, window: Handle) -> Result<()> {
+        // SAFETY: an integer and a handle.
+        unsafe { real!(Win_flush_local(target, window)) }
+    }
+
     /// Has MPI check all the arguments of a send, or else of a receive, without starting it.
     pub fn rehearse(&self, sends: bool, message: Message, other: Envelope) -> Result<()> {
         let Envelope { peer, tag, comm } = other;

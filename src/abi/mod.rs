@@ -79,6 +79,18 @@ pub fn library_version() -> Option<String> {
     Some(text.to_string_lossy().into_owned())
 }
 
+/// MPICH before 4.2 on UCX, which has faults that staging must avoid.
+pub fn is_old_mpich_on_ucx() -> bool {
+    static IS: OnceCell<bool> = OnceCell::new();
+    *IS.get_or_init(|| {
+        let (mut major, mut minor) = (0i32, 0i32);
+        // SAFETY: two int outputs.
+        let _ = unsafe { crate::real!(Get_version(&mut major, &mut minor)) };
+        // MPICH 4.2 was the first to follow MPI 4.1.
+        (major, minor) < (4, 1) && library_version().is_some_and(|text| text.contains("ch4:ucx"))
+    })
+}
+
 /// Whether the real MPI says that it is CUDA-aware.
 pub fn claims_cuda() -> bool {
     static QUERY: Symbol = Symbol::new("PMPIX_Query_cuda_support\0");

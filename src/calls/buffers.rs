@@ -4,9 +4,8 @@ use super::entry::{conclude, lacks_request};
 use crate::abi::{Call, Form, Handle, Result, Scope};
 use crate::express::{self, Comm};
 use crate::route::{self, Class, Question, Reach};
-use crate::staged::{Pending, Persistent, Shared, Staged, Use};
+use crate::staged::{Pending, Persistent, Shared, Staged, Underway, Use};
 use crate::{job, request};
-use parking_lot::Mutex;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +47,7 @@ pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
     }
 }
 
-fn reach(call: Call, class: Class) -> Reach {
+pub fn reach(call: Call, class: Class) -> Reach {
     match call.scope() {
         _ if class == Class::Pack => Reach::Node,
         Scope::Comm(comm) if Comm::of(comm).is_some_and(|comm| comm.is_on_node()) => Reach::Node,
@@ -78,20 +77,17 @@ fn run_staged(call: Call, mut staged: Staged) -> Result<()> {
     if call.form() == Form::Persistent {
         call.forward_with(staged.changes())?;
         let persistent = Persistent::new(call.mpi, request_of(call), staged);
-        return give_persistent(
-            call,
-            Arc::new(move |mpi| {
-                persistent.staged.lock().fill(mpi)?;
-                persistent.start()
-            }),
-        )
-        .map(drop);
+        let restart = move |_| persistent.start(Staged::fill);
+        return give_persistent(call, Arc::new(restart)).map(drop);
     }
     staged.fill(call.mpi)?;
     call.forward_with(staged.changes())?;
     match call.form() {
         Form::Blocking => staged.land(call.mpi),
-        _ if staged.has_stand_ins() => give_request(call, Arc::new(Mutex::new(staged))),
+        _ if staged.has_stand_ins() => give_request(
+            call,
+            Underway::share(call.mpi, staged, Some(request_of(call))),
+        ),
         _ => Ok(()),
     }
 }
@@ -104,7 +100,7 @@ pub fn request_of(call: Call) -> Handle {
 
 /// Replaces the real call's request by one that also lands the data.
 pub fn give_request(call: Call, staged: Shared) -> Result<()> {
-    conclude(call, Pending::new(request_of(call), staged), false)
+    conclude(call, Pending::new(staged), false)
 }
 
 /// Replaces the real call's persistent request, and gives the new one.

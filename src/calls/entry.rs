@@ -3,6 +3,7 @@
 use crate::abi::{self, Call, Error, Form, Function, Result};
 use crate::job;
 use crate::request::{self, Operation};
+use crate::staged::exposed;
 use std::ffi::c_int;
 
 /// # Safety
@@ -19,13 +20,18 @@ pub unsafe fn enter(
     };
     // SAFETY: as above.
     let call = unsafe { Call::new(mpi, function, words) };
-    let result = if job::is_active() || call.needs_narrow_arrays() {
+    let mut result = if function.tells && exposed::any() {
+        exposed::publish_all(mpi).and_then(|()| handler(call))
+    } else if job::is_active() || call.needs_narrow_arrays() {
         handler(call)
     } else {
         call.forward()
     };
     if function.synchronises {
         request::land_freed(mpi);
+        if exposed::any() {
+            result = result.and(exposed::refresh_all(mpi));
+        }
     }
     match result {
         Ok(()) => 0,

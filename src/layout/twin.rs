@@ -1,7 +1,7 @@
 //! A datatype's packed twin: the same sequence of predefined types, with no gaps.
 
 use std::ffi::{c_int, c_short};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -129,7 +129,10 @@ impl Twin {
             made: Vec::new(),
             sequences: FxHashMap::default(),
         };
-        let as_if_gapped = has_gaps && signature.straddles_words() && needs_whole_elements();
+        // That MPI reports truncation when a fragment for a receive with gaps ends inside a
+        // predefined type. It cuts only the messages of contiguous types in that way, so the twin
+        // of a type with gaps must not look contiguous to it.
+        let as_if_gapped = has_gaps && signature.straddles_words() && abi::is_old_mpich_on_ucx();
         let twin = builder.committed(signature, as_if_gapped);
         for part in builder.made {
             let _ = mpi.free_datatype(part);
@@ -140,21 +143,6 @@ impl Twin {
             _owner: Some(Arc::new(Owner { handle, era })),
         })
     }
-}
-
-/// MPICH before 4.2 on UCX reports truncation when a fragment for a receive with gaps ends inside a
-/// predefined type. It cuts only the messages of contiguous types in that way, so the twin of a type
-/// with gaps must not look contiguous to it.
-fn needs_whole_elements() -> bool {
-    static AFFECTED: LazyLock<bool> = LazyLock::new(|| {
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: two int outputs.
-        let _ = unsafe { real!(Get_version(&mut major, &mut minor)) };
-        // MPICH 4.2 was the first to follow MPI 4.1.
-        (major, minor) < (4i32, 1i32)
-            && abi::library_version().is_some_and(|text| text.contains("ch4:ucx"))
-    });
-    *AFFECTED
 }
 
 #[derive(Debug)]

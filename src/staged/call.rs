@@ -7,11 +7,14 @@ use crate::cuda::{Kind, Memory};
 use crate::report::{self, Route, Span};
 use crate::route;
 use smallvec::SmallVec;
+use std::ops::Range;
+
+const EVERYTHING: Range<usize> = 0..usize::MAX;
 
 type Memories = SmallVec<[Memory; 2]>;
 
 enum Phase {
-    /// MPI has the stand-ins, or has not had them yet.
+    /// MPI has the stand-ins.
     Lent,
     Landing(Transfers),
     Landed(Result<()>),
@@ -36,6 +39,12 @@ fn note(memories: &mut Memories, memory: Memory) {
     }
 }
 
+fn after_all(mpi: &'static Mpi, memories: &Memories) -> Result<()> {
+    memories
+        .iter()
+        .try_for_each(|&memory| after_caller(mpi, memory))
+}
+
 fn all_done(transfers: &mut Transfers) -> Result<bool> {
     // Each is polled, since a poll may start its next step.
     let mut each = transfers.iter_mut();
@@ -52,7 +61,7 @@ impl Staged {
     /// With `is_native`, device buffers stay as they are, and only wait for the caller's kernels.
     pub fn new(call: Call, uses: &[Use], is_native: bool) -> Result<Staged> {
         let mut this = Staged {
-            phase: Phase::Lent,
+            phase: Phase::Landed(Ok(())),
             stand_ins: SmallVec::new(),
             changes: Changes::new(),
             before: Memories::new(),
@@ -102,12 +111,13 @@ impl Staged {
         pieces.any(|piece| piece.is_written)
     }
 
-    pub fn has_landed(&self) -> bool {
-        matches!(self.phase, Phase::Landed(_))
+    /// What MPI is given for the first buffer that has a stand-in.
+    pub fn first_address(&self) -> Option<usize> {
+        self.changes.first().map(|&(_, address)| address)
     }
 
     /// Begins a round of the operation, and counts it.
-    pub fn begin(&mut self) {
+    fn begin(&mut self) {
         self.phase = Phase::Lent;
         self.span = Some(report::message(self.route, self.bytes));
     }
@@ -115,12 +125,43 @@ impl Staged {
     /// Begins a round, and returns once MPI may read the buffers.
     pub fn fill(&mut self, mpi: &'static Mpi) -> Result<()> {
         self.begin();
-        for &memory in &self.before {
-            after_caller(mpi, memory)?;
+        self.fill_partitions(mpi, std::iter::once(EVERYTHING))
+    }
+
+    /// Begins a round in which each partition is filled or landed by a later call.
+    pub fn begin_partitioned(&mut self, mpi: &'static Mpi) -> Result<()> {
+        self.begin();
+        self.stand_ins.iter_mut().for_each(StandIn::expect_all);
+        match self.route {
+            Route::Native => after_all(mpi, &self.before),
+            _ => Ok(()),
         }
+    }
+
+    pub fn fill_partitions(
+        &mut self,
+        mpi: &'static Mpi,
+        partitions: impl Iterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        after_all(mpi, &self.before)?;
+        let mut transfers = Transfers::new();
+        for partitions in partitions {
+            for stand_in in &mut self.stand_ins {
+                stand_in.fill(partitions.clone(), &mut transfers)?;
+            }
+        }
+        until_true(mpi, || all_done(&mut transfers))
+    }
+
+    /// Lands partitions that have arrived, unless that has been done in this round.
+    pub fn land_partitions(&mut self, mpi: &'static Mpi, partitions: Range<usize>) -> Result<()> {
+        if !matches!(self.phase, Phase::Lent) {
+            return self.land(mpi);
+        }
+        after_all(mpi, &self.after)?;
         let mut transfers = Transfers::new();
         for stand_in in &mut self.stand_ins {
-            stand_in.fill(0..stand_in.pieces().len(), &mut transfers)?;
+            stand_in.land(partitions.clone(), &mut transfers)?;
         }
         until_true(mpi, || all_done(&mut transfers))
     }
@@ -146,7 +187,7 @@ impl Staged {
             }
             let mut transfers = Transfers::new();
             for stand_in in &mut self.stand_ins {
-                stand_in.land(0..stand_in.pieces().len(), &mut transfers)?;
+                stand_in.land(EVERYTHING, &mut transfers)?;
             }
             self.phase = Phase::Landing(transfers);
         }

@@ -3,14 +3,17 @@
 
 mod buffer;
 mod call;
+pub mod epoch;
+pub mod exposed;
 mod pending;
 mod pieces;
+mod shadow;
 mod stand_in;
 mod usage;
 
 pub use buffer::{Staging, after_caller, caller_is_idle, complete, until_true};
 pub use call::Staged;
-pub use pending::{Pending, Persistent, Shared};
+pub use pending::{Pending, Persistent, Shared, Underway};
 pub use usage::{Use, Which};
 
 type Transfers = smallvec::SmallVec<[crate::transfer::Transfer; 4]>;

@@ -1,58 +1,90 @@
-//! A staged call behind a request.
+//! A staged call that goes on after it has returned.
 
-use super::Staged;
+use super::{Staged, until_true};
 use crate::abi::{Handle, Mpi, Result};
 use crate::request::{Operation, Outcome, Step};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
 /// Shared with whatever else may end the operation, or start it again.
-pub type Shared = Arc<Mutex<Staged>>;
+pub type Shared = Arc<Mutex<Underway>>;
+
+enum Real {
+    Running(Handle),
+    Ended(Outcome),
+}
+
+pub struct Underway {
+    pub staged: Staged,
+    real: Real,
+}
+
+impl Underway {
+    /// Without a request, it must not be advanced until MPI is done with the stand-ins.
+    pub fn share(mpi: &Mpi, staged: Staged, request: Option<Handle>) -> Shared {
+        let real = request.map_or_else(|| Real::Ended(Outcome::of(mpi, Ok(()))), Real::Running);
+        Arc::new(Mutex::new(Self { staged, real }))
+    }
+
+    /// The real request, while it is active.
+    pub fn request(&self) -> Option<Handle> {
+        match self.real {
+            Real::Running(request) => Some(request),
+            Real::Ended(_) => None,
+        }
+    }
+
+    fn advance(&mut self, mpi: &Mpi) -> Step {
+        if let Some((status, result)) = self.request().and_then(|request| mpi.test(request)) {
+            self.real = Real::Ended(Outcome { status, result });
+        }
+        let Real::Ended(Outcome { status, result }) = &self.real else {
+            return Step::Waiting;
+        };
+        match result.clone().and_then(|()| self.staged.poll_landing()) {
+            Ok(false) => Step::Moving,
+            ended => Step::Done(Outcome {
+                status: *status,
+                result: ended.map(drop),
+            }),
+        }
+    }
+}
+
+/// It never waits for the lock, whose holder may be this very thread, further up.
+pub fn advance(mpi: &Mpi, shared: &Shared) -> Step {
+    shared
+        .try_lock()
+        .map_or(Step::Moving, |mut own| own.advance(mpi))
+}
+
+pub fn finish(mpi: &'static Mpi, shared: &Shared) -> Result<()> {
+    until_true(mpi, || match advance(mpi, shared) {
+        Step::Done(outcome) => outcome.result.map(|()| true),
+        _ => Ok(false),
+    })
+}
 
 pub struct Pending {
-    request: Handle,
-    staged: Shared,
+    shared: Shared,
     delivers: bool,
-    /// The real request's outcome.
-    arrived: Option<Outcome>,
 }
 
 impl Pending {
-    pub fn new(request: Handle, staged: Shared) -> Self {
-        let delivers = staged.lock().delivers();
-        Self {
-            request,
-            staged,
-            delivers,
-            arrived: None,
-        }
+    pub fn new(shared: Shared) -> Self {
+        let delivers = shared.lock().staged.delivers();
+        Self { shared, delivers }
     }
 }
 
 impl Operation for Pending {
     fn advance(&mut self, mpi: &'static Mpi) -> Step {
-        if self.arrived.is_none() {
-            let tested = mpi.test(self.request);
-            self.arrived = tested.map(|(status, result)| Outcome { status, result });
-        }
-        let Some(Outcome { status, result }) = self.arrived.clone() else {
-            return Step::Waiting;
-        };
-        let poll = || self.staged.try_lock().map(|mut own| own.poll_landing());
-        match result.and_then(|()| poll().unwrap_or(Ok(false))) {
-            Ok(false) => Step::Moving,
-            ended => Step::Done(Outcome {
-                status,
-                result: ended.map(drop),
-            }),
-        }
+        advance(mpi, &self.shared)
     }
 
     fn cancel(&mut self, mpi: &Mpi) -> Result<()> {
-        match self.arrived {
-            None => mpi.cancel(self.request),
-            Some(_) => Ok(()),
-        }
+        let own = self.shared.lock();
+        own.request().map_or(Ok(()), |request| mpi.cancel(request))
     }
 
     fn gains_from_polling(&self) -> bool {
@@ -68,7 +100,7 @@ impl Operation for Pending {
 pub struct Persistent {
     mpi: &'static Mpi,
     request: Mutex<Handle>,
-    pub staged: Shared,
+    pub shared: Shared,
 }
 
 impl Persistent {
@@ -76,7 +108,7 @@ impl Persistent {
         Self {
             mpi,
             request: Mutex::new(request),
-            staged: Arc::new(Mutex::new(staged)),
+            shared: Underway::share(mpi, staged, None),
         }
     }
 
@@ -84,10 +116,16 @@ impl Persistent {
         *self.request.lock()
     }
 
-    pub fn start(&self) -> Result<Box<dyn Operation>> {
+    /// `prepare` begins the round.
+    pub fn start(
+        &self,
+        prepare: fn(&mut Staged, &'static Mpi) -> Result<()>,
+    ) -> Result<Box<dyn Operation>> {
+        prepare(&mut self.shared.lock().staged, self.mpi)?;
         let request = self.mpi.start(self.request())?;
         *self.request.lock() = request;
-        Ok(Box::new(Pending::new(request, self.staged.clone())))
+        self.shared.lock().real = Real::Running(request);
+        Ok(Box::new(Pending::new(self.shared.clone())))
     }
 }
 

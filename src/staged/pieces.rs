@@ -11,6 +11,7 @@ pub struct Piece {
     pub region: Region,
     pub is_read: bool,
     pub is_written: bool,
+    pub has_landed: bool,
 }
 
 pub type Pieces = SmallVec<[Piece; 2]>;
@@ -42,6 +43,7 @@ pub fn of(mpi: &Mpi, usage: &Use) -> Result<Pieces> {
                 region,
                 is_read,
                 is_written,
+                has_landed: false,
             });
         }
         Ok(())

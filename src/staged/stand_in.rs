@@ -38,6 +38,7 @@ pub struct StandIn {
     room: Room,
     bytes: usize,
     memory: Memory,
+    is_partitioned: bool,
     /// MPI may read the arguments until the operation ends.
     kept: Option<Box<Arguments>>,
 }
@@ -75,6 +76,7 @@ impl StandIn {
             room,
             bytes,
             memory,
+            is_partitioned: usage.is_partitioned,
             kept: None,
         })
     }
@@ -132,40 +134,55 @@ impl StandIn {
         self.copy(pieces, true, transfers)
     }
 
-    /// Starts copying to the buffer those of the pieces that the call writes.
+    /// Starts copying to the buffer those of the pieces that the call writes. A partition lands
+    /// once in a round, since the application may then change it.
     pub fn land(&mut self, pieces: Range<usize>, transfers: &mut Transfers) -> Result<()> {
-        self.copy(pieces, false, transfers)
-    }
-
-    fn copy(&mut self, pieces: Range<usize>, fills: bool, transfers: &mut Transfers) -> Result<()> {
-        let mut room_memory = None;
-        let all = self.pieces[pieces.clone()].iter().zip(&self.places[pieces]);
-        for (piece, place) in all {
-            if !(if fills {
-                piece.is_read
-            } else {
-                piece.is_written
-            }) {
-                continue;
-            }
-            let memory = match (room_memory, &mut self.room) {
-                (Some(memory), _) => memory,
-                (None, Room::Block(block)) => block.region(self.bytes, self.memory)?.memory,
-                (None, Room::Heap(_)) => Memory::HOST,
-            };
-            room_memory = Some(memory);
-            let place = Region {
-                memory,
-                ..place.clone()
-            };
-            transfers.push(if fills {
-                transfer::copy(&piece.region, &place)?
-            } else {
-                transfer::copy(&place, &piece.region)?
-            });
+        self.copy(pieces.clone(), false, transfers)?;
+        if self.is_partitioned {
+            let landed = self.pieces.iter_mut().take(pieces.end).skip(pieces.start);
+            landed.for_each(|piece| piece.has_landed = true);
         }
         Ok(())
     }
+
+    pub fn expect_all(&mut self) {
+        for piece in &mut self.pieces {
+            piece.has_landed = false;
+        }
+    }
+
+    fn copy(&mut self, pieces: Range<usize>, fills: bool, transfers: &mut Transfers) -> Result<()> {
+        let is_due = |piece: &Piece| match fills {
+            true => piece.is_read,
+            false => piece.is_written && !piece.has_landed,
+        };
+        let all = self.pieces.iter().zip(&self.places);
+        let chosen = all.take(pieces.end).skip(pieces.start);
+        let mut due = chosen.filter(|(piece, _)| is_due(piece)).peekable();
+        let memory = match &mut self.room {
+            Room::Block(block) if due.peek().is_some() => {
+                block.region(self.bytes, self.memory)?.memory
+            }
+            _ => Memory::HOST,
+        };
+        while let Some((piece, place)) = due.next() {
+            let (mut own, mut place) = (piece.region.clone(), place.clone());
+            place.memory = memory;
+            while let Some((next, _)) = due.next_if(|(next, at)| {
+                self.is_partitioned && touch(&own, &next.region) && touch(&place, at)
+            }) {
+                own.bytes += next.region.bytes;
+                place.bytes = own.bytes;
+            }
+            let (from, to) = if fills { (own, place) } else { (place, own) };
+            transfers.push(transfer::copy(&from, &to)?);
+        }
+        Ok(())
+    }
+}
+
+fn touch(first: &Region, second: &Region) -> bool {
+    first.layout.is_none() && second.layout.is_none() && first.span().end == second.address
 }
 
 /// The same bytes in host memory, `shift` further on.

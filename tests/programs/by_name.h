@@ -25,4 +25,18 @@ HELPER int call_by_name(const char *name, words list) {
     return function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12]);
 }
 
+/* Whether MPI_`name` has a large-count form here. With the library it always has. */
+HELPER int has_large_form(const char *name) {
+    char full[64];
+    snprintf(full, sizeof full, "MPI_%s_c", name);
+    return function_named(full) != NULL;
+}
+
+/* Calls MPI_`name`, in its large-count form if `large` and if there is one. */
+HELPER int call_sized(const char *name, int large, words list) {
+    char full[64];
+    snprintf(full, sizeof full, "MPI_%s%s", name, large && has_large_form(name) ? "_c" : "");
+    return call_by_name(full, list);
+}
+
 #endif

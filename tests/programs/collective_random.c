@@ -11,6 +11,13 @@
 #define PERSISTENT_IS_EXTENSION 0
 #endif
 
+/* Open MPI crashes if the type of a pending collective is freed, on host memory too. */
+#ifdef OPEN_MPI
+#define KEEPS_TYPES_IN_USE 0
+#else
+#define KEEPS_TYPES_IN_USE 1
+#endif
+
 enum shape { ONE, EACH, V, W };
 enum role { EVERYONE, TO_ROOT, FROM_ROOT, NEIGHBOURS };
 enum form { BLOCKING, NONBLOCKING, PERSISTENT };
@@ -288,6 +295,11 @@ static void compare(argument *a) {
     CHECK_BUFFER(a->data.tested, a->data.host.at, a->data.host.bytes);
 }
 
+static void free_types(void) {
+    while (now.made_count)
+        MPI_Type_free(&now.made[--now.made_count]);
+}
+
 static void play(void) {
     MPI_Request request = now.form == PERSISTENT ? call(1) : MPI_REQUEST_NULL;
     for (int start = now.form == PERSISTENT ? 2 : 1; start--;) {
@@ -298,14 +310,15 @@ static void play(void) {
             MPI_Start(&request);
         else
             request = call(1);
-        while (!start && now.made_count)
-            MPI_Type_free(&now.made[--now.made_count]);
+        if (!start && KEEPS_TYPES_IN_USE)
+            free_types();
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         compare(&now.send);
         compare(&now.receive);
     }
     if (now.form == PERSISTENT)
         MPI_Request_free(&request);
+    free_types();
 }
 
 int main(int argc, char **argv) {

@@ -97,6 +97,31 @@ static void exchange_after_unfinished_work(void) {
     buffer_free(both);
 }
 
+static void other_calls_after_unfinished_work(void) {
+    buffer source = buffer_filled(DEVICE, 50000, rank), late = buffer_new(DEVICE, source.bytes);
+    buffer result = buffer_new(DEVICE, source.bytes), exposed = buffer_new(DEVICE, source.bytes);
+    copy_late(late, source);
+    MPI_Bcast(late.at, late.bytes, MPI_BYTE, 0, WORLD);
+    CHECK_PATTERN(late, 0, late.bytes);
+
+    copy_late(late, result);
+    copy_late(late, source);
+    MPI_Pack(late.at, late.bytes, MPI_BYTE, result.at, result.bytes, &(int){0}, WORLD);
+    CHECK_PATTERN(result, rank, result.bytes);
+
+    MPI_Win window;
+    MPI_Win_create(exposed.at, exposed.bytes, 1, MPI_INFO_NULL, WORLD, &window);
+    copy_late(exposed, source);
+    MPI_Win_fence(0, window);
+    copy_late(result, source);
+    MPI_Get(result.at, result.bytes, MPI_BYTE, PEER, 0, result.bytes, MPI_BYTE, window);
+    MPI_Win_fence(0, window);
+    synchronise();
+    CHECK_PATTERN(result, PEER, result.bytes);
+    MPI_Win_free(&window);
+    buffer_free(source), buffer_free(late), buffer_free(result), buffer_free(exposed);
+}
+
 static void swap(enum kind kind, int bytes, uint64_t seed) {
     for (int sender = 0; sender < 2; sender++)
         (rank == sender ? send_pattern : receive_pattern)(kind, bytes, seed + sender, PEER, 0, WORLD);
@@ -182,6 +207,7 @@ int main(void) {
     RUN(send_after_unfinished_work);
     RUN(receive_after_unfinished_work);
     RUN(exchange_after_unfinished_work);
+    RUN(other_calls_after_unfinished_work);
     RUN(the_current_context_is_left_alone);
     RUN(addresses_are_reused);
     RUN(a_child_process_changes_nothing);

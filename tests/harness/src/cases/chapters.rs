@@ -1,0 +1,35 @@
+//! One-sided communication, files, packing and partitioned communication.
+
+use crate::{ALL, DEBIAN, Job, Route, Suite, Variant};
+
+pub fn cases(suite: &mut Suite) {
+    let staged = |program| Job::new(program).takes(Route::Staged);
+    let mut add = |name: &str, on, job: Job| {
+        suite.variants(name, on, &[Variant::Auto], job.clone());
+        suite.long(|suite| {
+            let others = &[Variant::Mps, Variant::Stage, Variant::Plain];
+            suite.variants(name, on, others, job);
+        });
+    };
+    add("one-sided", ALL, staged("one_sided.c"));
+    add("files", ALL, staged("files.c"));
+    let partitioned = staged("partitioned.c");
+    add(
+        "partitioned",
+        &["mpich4", "mpich5", "abi"],
+        partitioned.clone(),
+    );
+    // A test pack's programs are built for Open MPI 4, which does not have it.
+    add("partitioned", &["openmpi5"], partitioned.clone().sim_only());
+
+    let partial = &[Variant::Partial];
+    suite.variants("one-sided", DEBIAN, partial, staged("one_sided.c"));
+    suite.variants("files", DEBIAN, partial, staged("files.c"));
+    suite.variants("partitioned", &["mpich5"], partial, partitioned);
+
+    let too_short = "MPI_Unpack: 400 bytes do not fit at position 4";
+    suite.add("packing", ALL, staged("packing.c").ranks(1).logs(too_short));
+    let refused = "MPI_Win_attach: device memory cannot be attached";
+    let attach = Job::new("one_sided.c").args(["attach"]).logs(refused);
+    suite.add("dynamic-window", ALL, attach);
+}
