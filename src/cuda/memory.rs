@@ -148,7 +148,16 @@ fn ask_driver(address: usize) -> Memory {
 /// Whether the driver is loaded and initialised.
 pub fn in_use() -> bool {
     // SAFETY: one output.
-    driver::is_loaded() && output(|count| unsafe { driver::cuDeviceGetCount(count) }).is_ok()
+    let count = || output(|count| unsafe { driver::cuDeviceGetCount(count) });
+    driver::is_loaded() && !count().is_err_and(|error| rules_out_device_memory(&error))
+}
+
+/// After any other error a buffer may still be on a device.
+fn rules_out_device_memory(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Some(code::NOT_INITIALIZED | code::DEINITIALIZED | code::STUB_LIBRARY | code::NO_DEVICE)
+    )
 }
 
 /// The allocation, or for VMM memory the reserved range, that holds `address`.
@@ -175,11 +184,9 @@ fn attributes<const N: usize>(address: usize, wanted: [CUpointer_attribute; N]) 
     let result = unsafe {
         driver::cuPointerGetAttributes(N as u32, wanted.as_ptr(), places.as_ptr(), address)
     };
-    match result.as_ref().map_err(Error::code) {
+    match result {
         Ok(()) => values,
-        Err(Some(
-            code::NOT_INITIALIZED | code::DEINITIALIZED | code::STUB_LIBRARY | code::NO_DEVICE,
-        )) => [0; N],
+        Err(error) if rules_out_device_memory(&error) => [0; N],
         // A device pointer taken for host memory crashes MPI, so ask again in the other way.
         Err(_) => wanted.map(|attribute| {
             // SAFETY: as above.

@@ -22,6 +22,8 @@ const INDISPENSABLE: &[&str] = &[
     "cuStreamIsCapturing",
     "cuStreamQuery",
     "cuStreamSynchronize",
+    // Once its ranks have agreed on shared memory, a collective has no other route.
+    "fallocate",
     "mmap",
 ];
 
@@ -234,8 +236,6 @@ fn interruptions(suite: &mut Suite) {
 
 pub fn cases(suite: &mut Suite) {
     add_sweep(suite, &["mpich4"], Variant::Mps, When::Always, false);
-    add_sweep(suite, &["mpich4"], Variant::Auto, When::FromLaterOn, true);
-    add_sweep(suite, &["openmpi4"], Variant::Mps, When::FirstOnly, true);
     suite.long(|suite| {
         for variant in [Variant::Auto, Variant::Mps, Variant::Stage] {
             for when in [
