@@ -14,7 +14,6 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-const WINDOW: usize = 256 << 30;
 pub const PAGE: usize = 4096;
 /// What new and discarded memory holds.
 pub const GARBAGE: u8 = 0xd5;
@@ -159,7 +158,7 @@ impl Allocation {
     /// Where the CPU finds the byte at `address`.
     pub fn backing(&self, address: usize) -> usize {
         if self.kind.in_window() {
-            address + WINDOW
+            address + SETTINGS.window
         } else {
             address
         }
@@ -187,9 +186,9 @@ pub struct Memory {
 
 impl Memory {
     fn new() -> Memory {
-        let start = map(0, 2 * WINDOW, libc::PROT_NONE, None)
+        let start = map(0, 2 * SETTINGS.window, libc::PROT_NONE, None)
             .unwrap_or_else(|_| die("cannot reserve the device's addresses"));
-        let window = start..start + WINDOW;
+        let window = start..start + SETTINGS.window;
         Memory {
             addresses: RangeAllocator::new(window.clone()),
             window,
@@ -205,7 +204,7 @@ impl Memory {
     }
 
     pub fn reserve(&mut self, bytes: usize) -> Result<Range<usize>> {
-        require(bytes <= WINDOW, OUT_OF_MEMORY)?;
+        require(bytes <= SETTINGS.window, OUT_OF_MEMORY)?;
         let reserved = self.addresses.allocate_range(bytes.next_multiple_of(PAGE));
         reserved.map_err(|_| OUT_OF_MEMORY)
     }
@@ -238,7 +237,12 @@ impl Memory {
                 unsafe { libc::munmap(pages.start as _, pages.len()) };
             }
             kind => {
-                map(pages.start + WINDOW, pages.len(), libc::PROT_NONE, None)?;
+                map(
+                    pages.start + SETTINGS.window,
+                    pages.len(),
+                    libc::PROT_NONE,
+                    None,
+                )?;
                 if kind != Kind::Vmm {
                     self.unreserve(pages);
                 }
@@ -293,7 +297,7 @@ impl Memory {
 /// Puts zeroed pages, or a file's, behind device addresses that the caller has reserved.
 pub fn back(pages: Range<usize>, file: Option<&File>) -> Result {
     map(
-        pages.start + WINDOW,
+        pages.start + SETTINGS.window,
         pages.len(),
         libc::PROT_READ | libc::PROT_WRITE,
         file,

@@ -15,18 +15,22 @@ pub struct Settings {
     pub mps: bool,
     pub version: i32,
     pub memory: usize,
+    /// How many device addresses there are. Valgrind has no room for the default.
+    pub window: usize,
     pub pinned: usize,
     pub delay: Duration,
 }
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     let gpus = number("CUDA_SIM_GPUS", 1).min(MAX_GPUS);
+    let memory = number("CUDA_SIM_MEMORY", 16 << 30);
     Settings {
         visible: visible(std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), gpus),
         peer_access: number("CUDA_SIM_PEER_ACCESS", 1) != 0,
         mps: number("CUDA_SIM_MPS", 0) != 0,
         version: number("CUDA_SIM_VERSION", 13000) as i32,
-        memory: number("CUDA_SIM_MEMORY", 16 << 30),
+        memory,
+        window: MAX_GPUS * memory.next_multiple_of(1 << 30),
         pinned: number("CUDA_SIM_PINNED", usize::MAX),
         delay: Duration::from_micros(number("CUDA_SIM_DELAY_US", 200) as u64),
     }

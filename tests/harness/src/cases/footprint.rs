@@ -74,6 +74,7 @@ fn memcheck(mpi: &Mpi) -> Result<()> {
     ]);
     let job = Job::new("random.c")
         .args([0, 15])
+        .env("CUDA_SIM_MEMORY", "1G")
         .wrapper(valgrind)
         .takes(Route::Express)
         .timeout(600);
