@@ -28,6 +28,7 @@ GPU_MODULES = [
     "test_pack",
     "test_io",
 ]
+GPU_BACKENDS = {"cupy", "numba"}
 # These start further jobs, which do not inherit the preload.
 LEFT_OUT = {"test_spawn", "test_dynproc"}
 # Of the ranks' results for one test, the worst counts.
@@ -36,7 +37,18 @@ SEVERITY = ["skipped", "passed", "unfinished", "failed"]
 Results = dict[str, tuple[str, str]]
 
 
-def run_as_rank(folder: str, tests: str, *options: str) -> None:
+def use_gpu_arrays(typecodes: str) -> None:
+    """Leaves only CuPy's and Numba's arrays, and runs what mpi4py skips for them on some MPIs."""
+    vars(importlib.import_module("mpiunittest"))["is_mpi_gpu"] = lambda *_: False
+    backends = importlib.import_module("arrayimpl").ArrayBackends
+    backends[:] = [array for array in backends if array.backend in GPU_BACKENDS]
+    if len(backends) < len(GPU_BACKENDS):
+        sys.exit("--gpu needs CuPy and Numba, and one of them cannot be imported")
+    for array in backends if typecodes != "all" else []:
+        array.TypeMap = {code: array.TypeMap[code] for code in typecodes}
+
+
+def run_as_rank(folder: str, tests: str, typecodes: str, *options: str) -> None:
     """Records each test as it starts and ends, so that a crash or a hang names its test."""
 
     def record(test: unittest.TestCase, result: str, cause: str = "") -> None:
@@ -44,6 +56,10 @@ def run_as_rank(folder: str, tests: str, *options: str) -> None:
             print(json.dumps([test.id(), result, cause]), file=log)
 
     class Recorder(unittest.TextTestResult):
+        def startTestRun(self) -> None:
+            if "--cupy" in options:
+                use_gpu_arrays(typecodes)
+
         def startTest(self, test: unittest.TestCase) -> None:
             super().startTest(test)
             self.before = len(self.errors), len(self.failures)
@@ -84,8 +100,8 @@ def run_module(options: argparse.Namespace, module: Path, library: str) -> Resul
         command += shlex.split(options.launcher)
         command += ["env", f"LD_PRELOAD={library}", sys.executable, "-B"]
         command += [os.path.abspath(__file__), "--rank", folder, str(module.parent)]
-        command += ["-i", f"^{module.name}$"]
-        command += ["--cupy", "--numba", "--no-array"] if options.gpu else []
+        command += [options.typecodes, "-i", f"^{module.name}$"]
+        command += ["--cupy", "--numba"] if options.gpu else []
         job = subprocess.run(
             command,
             cwd=folder,
@@ -125,6 +141,9 @@ def main() -> int:
     parser.add_argument("launcher", help="such as 'mpirun -n 2'")
     parser.add_argument("modules", nargs="*", help="patterns such as 'test_p2p*'")
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument(
+        "--typecodes", default="all", help="with --gpu: NumPy's letters, such as 'id'"
+    )
     parser.add_argument("--jobs", type=int, default=1, help="how many side by side")
     parser.add_argument("--timeout", type=int, default=600, help="seconds for a job")
     parser.add_argument(

@@ -237,10 +237,25 @@ static void choose_root(uint64_t dice) {
     const team *t = &now.team;
     int root_side = dice / 16 % 2;
     now.has_part = !t->inter || rank % 2 != root_side;
-    now.root = dice % (now.has_part ? t->ins : t->size);
+    now.root = dice % (now.has_part && t->inter ? t->ins : t->size);
     now.is_root = now.root == t->own && (!t->inter || !now.has_part);
     if (!now.has_part)
         now.root = now.is_root ? MPI_ROOT : MPI_PROC_NULL;
+}
+
+/* The MPI gets these wrong, crashes or hangs on host memory, without the library. */
+static int is_beyond_this_mpi(void) {
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    MPI_Get_library_version(version, &(int){0});
+    int is_alone = now.team.size == 1 && !now.team.inter;
+    if (strstr(version, "Open MPI") && now.form != BLOCKING)
+        return (is("Alltoallw") && is_alone) || (now.form == PERSISTENT && now.in_place && (is("Alltoallv") || is("Alltoallw")));
+    if (!strstr(version, "MPICH Version:\t4.0"))
+        return 0;
+    return (now.form == PERSISTENT && (is("Gather") || is("Scatter") || is("Allgather"))) ||
+           (is("Allgatherv") && is_alone) ||
+           (is("Reduce") && now.in_place && now.root != 0) ||
+           (is("Neighbor_alltoallw") && !strcmp(now.team.name, "a cascade"));
 }
 
 static void choose(uint64_t seed) {
@@ -332,7 +347,8 @@ int main(int argc, char **argv) {
         if (argc > 3 && strcmp(argv[3], collectives[seed % LENGTH(collectives)].name))
             continue;
         choose(seed);
-        play();
+        if (!is_beyond_this_mpi())
+            play();
         for (argument *a = &now.send; a; a = a == &now.send ? &now.receive : NULL) {
             if (a->significant) {
                 buffer_free(a->data.tested);
