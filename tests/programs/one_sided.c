@@ -326,8 +326,9 @@ static void attributes(void) {
     CHECK(found && *size == 800);
     MPI_Win_get_attr(window, MPI_WIN_MODEL, &model, &found);
     CHECK(found && (host_only() || *model == MPI_WIN_SEPARATE));
-    MPI_Win_free(&window);
+    /* The order that a garbage collector may choose. */
     buffer_free(memory);
+    MPI_Win_free(&window);
 }
 
 /* Device memory is refused, and the window goes on working with host memory. */

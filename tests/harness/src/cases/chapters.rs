@@ -32,4 +32,7 @@ pub fn cases(suite: &mut Suite) {
     let refused = "MPI_Win_attach: device memory cannot be attached";
     let attach = Job::new("one_sided.c").args(["attach"]).logs(refused);
     suite.add("dynamic-window", ALL, attach);
+    let lacking = Job::new("lacking.c").singleton();
+    let lacking = lacking.logs("this MPI does not have MPI_Psend_init");
+    suite.add("lacking", &["openmpi4"], lacking.logs("a count of 4294967304"));
 }
