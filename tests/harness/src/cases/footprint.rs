@@ -27,15 +27,51 @@ pub fn cases(suite: &mut Suite) {
 
     let soak = |messages: usize| Job::new("soak.c").args([messages]).takes(Route::Express);
     suite.variants("soak", DEBIAN, &variants, soak(10_000));
-    suite.long(|suite| {
-        let job = soak(1_000_000).timeout(3600).check(|outcome| {
-            print!("\n{}", outcome.stdout);
-            Ok(())
-        });
-        suite.variants("million-soak", DEBIAN, &variants, job);
+    // A staged send waits for its copy, so the simulated delay would be all that is measured.
+    let pending = |most: usize| Job::new("pending.c").args([most]).env("CUDA_SIM_DELAY_US", 0);
+    suite.add("pending", &["mpich4"], pending(10_000));
+    suite.custom("valgrind", &["openmpi4"], |mpi| {
+        memcheck(mpi, Job::new("random.c").args([0, 15]).takes(Route::Express))
     });
 
-    suite.custom("valgrind", &["openmpi4"], memcheck);
+    suite.long(|suite| {
+        let job = printing(soak(1_000_000).timeout(3600));
+        suite.variants("million-soak", DEBIAN, &variants, job);
+        suite.variants("pending", DEBIAN, &variants, printing(pending(100_000)));
+        suite.custom("many-ranks", &["openmpi4"], memory_of_many_ranks);
+        for (name, job) in [
+            ("collectives", Job::new("collective_random.c").args([0, 44])),
+            ("datatypes", Job::new("datatype_random.c").args([20, 0])),
+            ("one-sided", Job::new("one_sided.c")),
+            ("survive", Job::new("survive.c")),
+        ] {
+            suite.custom(&format!("valgrind/{name}"), &["openmpi4"], move |mpi| {
+                memcheck(mpi, job.clone())
+            });
+        }
+    });
+}
+
+fn printing(job: Job) -> Job {
+    job.check(|outcome| {
+        print!("\n{}", outcome.stdout);
+        Ok(())
+    })
+}
+
+/// In a ring, a rank has the same work whatever the size of the job.
+fn memory_of_many_ranks(mpi: &Mpi) -> Result<()> {
+    let ring = |ranks| Job::new("ring.c").ranks(ranks).timeout(600).run(mpi);
+    let (few, many) = (ring(2)?, ring(32)?);
+    for pool in ["pinned", "pageable", "host_arena", "device_arena"] {
+        let most = |outcome: &Outcome| -> Result<_> {
+            let peaks = outcome.figures(&format!("/peak_bytes/{pool}"))?;
+            Ok(peaks.into_iter().max())
+        };
+        let (few, many) = (most(&few)?, most(&many)?);
+        ensure!(many <= few, "{pool}: {few:?} bytes of 2 ranks, {many:?} of 32");
+    }
+    Ok(())
 }
 
 fn same_output(without: &Outcome, with: &Outcome) -> Result<()> {
@@ -60,7 +96,7 @@ fn same_output(without: &Outcome, with: &Outcome) -> Result<()> {
 }
 
 /// MPI and its launcher have findings of their own, so only those made in the library's code count.
-fn memcheck(mpi: &Mpi) -> Result<()> {
+fn memcheck(mpi: &Mpi, job: Job) -> Result<()> {
     let valgrind = [
         "valgrind",
         "--fair-sched=yes",
@@ -72,11 +108,9 @@ fn memcheck(mpi: &Mpi) -> Result<()> {
         "--fullpath-after=",
         "--log-file=valgrind-%p",
     ]);
-    let job = Job::new("random.c")
-        .args([0, 15])
+    let job = job
         .env("CUDA_SIM_MEMORY", "1G")
         .wrapper(valgrind)
-        .takes(Route::Express)
         .timeout(600);
     let outcome = job.run(mpi)?;
     let mut logs = 0;

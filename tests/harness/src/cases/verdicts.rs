@@ -5,7 +5,7 @@
 
 use super::doctor::{PATIENT, doctor, exits_with, report};
 use super::doubles::over_broken_mpi;
-use crate::{Job, Mpi, Route, Suite, Variant, paths};
+use crate::{DEBIAN, Job, Mpi, Route, Suite, Variant, paths};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::fs::{self, File, Permissions};
@@ -151,6 +151,30 @@ fn steers(site: &Site) -> Result<()> {
     unsynchronised.takes(Route::Native).run(site.mpi).map(drop)
 }
 
+/// Sizes and kinds of memory take different routes, also on the two sides of a message.
+fn keeps_programs_right(mpi: &Mpi) -> Result<()> {
+    let site = Site::new(mpi)?;
+    let classes = ["point_to_point", "collective", "reduction", "one_sided", "window", "pack"];
+    site.prove(&classes, [1 << 8, (1 << 18) - 1])?;
+    let run = |(program, ranks, args): (&str, usize, &[usize])| {
+        let job = site.job(program, "").ranks(ranks).args(args).may_log();
+        job.takes(Route::Native).run(mpi).map(drop)
+    };
+    let programs: [(_, _, &[_]); _] = [
+        ("send.c", 2, &[]),
+        ("completion.c", 2, &[]),
+        ("errors.c", 2, &[]),
+        ("threads.c", 2, &[]),
+        ("cuda.c", 2, &[]),
+        ("matching.c", 3, &[]),
+        ("datatype_random.c", 2, &[40, 0]),
+        ("collective_random.c", 3, &[0, 176]),
+        ("one_sided.c", 2, &[]),
+        ("packing.c", 1, &[]),
+    ];
+    programs.into_iter().try_for_each(run)
+}
+
 fn survives_a_refusal(site: &Site) -> Result<()> {
     site.prove(&["point_to_point"], ALL_SIZES)?;
     for fault in ["refuse-sends", "refuse-receives"] {
@@ -228,5 +252,6 @@ pub fn cases(suite: &mut Suite) {
         // A rank without the library may be on another node, of which this verdict says nothing.
         site.expect(site.job("ring.c", "").variant(Variant::Partial), 0, 0)
     });
+    suite.long(|suite| suite.custom("programs", DEBIAN, keeps_programs_right));
     suite.custom("no-home", &["mpich4"], has_nowhere_to_store);
 }
