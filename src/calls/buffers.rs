@@ -32,7 +32,10 @@ pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
     job::admit_device_buffer(call.mpi);
     on_device().for_each(|usage| express::introduce(usage.memory));
     let question = |usage: &Use| Question {
-        class,
+        class: match call.form() {
+            Form::Persistent => Class::Persistent,
+            _ => class,
+        },
         memory: usage.memory,
         bytes: usage.parts.packed_bytes(),
         derived: usage.parts.has_derived_type(),

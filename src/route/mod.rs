@@ -30,6 +30,8 @@ pub enum Class {
     OneSided,
     Window,
     File,
+    /// Calls whose persistent request is the real MPI's: collectives and partitioned messages.
+    Persistent,
     Pack,
 }
 

@@ -109,9 +109,11 @@ static void open_ipc(message m, int peer, word comm) {
 }
 
 static int send_any(call *c, int blocking) {
+    if ((int)c->at[3] == MPI_PROC_NULL)
+        return forward(c);
     message m = reach_message(c, 0);
     open_ipc(m, (int)c->at[3], c->at[5]);
-    if (m.on_device && (int)c->at[3] != MPI_PROC_NULL && broken("refuse-sends"))
+    if (m.on_device && broken("refuse-sends"))
         return refuse(c->at[5]);
     int error = register_with_network(m, (int)c->at[3], c->at[5]);
     small_sends += !blocking && m.on_device && m.bytes <= EAGER_LIMIT;
@@ -154,6 +156,8 @@ static int receive_early(call *c, message m) {
 }
 
 static int receive_any(call *c, int blocking) {
+    if ((int)c->at[3] == MPI_PROC_NULL)
+        return forward(c);
     message m = reach_message(c, 0);
     if (m.on_device && broken("refuse-receives"))
         return refuse(c->at[5]);

@@ -28,10 +28,17 @@ pub fn cases(suite: &mut Suite) {
     let soak = |messages: usize| Job::new("soak.c").args([messages]).takes(Route::Express);
     suite.variants("soak", DEBIAN, &variants, soak(10_000));
     // A staged send waits for its copy, so the simulated delay would be all that is measured.
-    let pending = |most: usize| Job::new("pending.c").args([most]).env("CUDA_SIM_DELAY_US", 0);
+    let pending = |most: usize| {
+        Job::new("pending.c")
+            .args([most])
+            .env("CUDA_SIM_DELAY_US", 0)
+    };
     suite.add("pending", &["mpich4"], pending(10_000));
     suite.custom("valgrind", &["openmpi4"], |mpi| {
-        memcheck(mpi, Job::new("random.c").args([0, 15]).takes(Route::Express))
+        memcheck(
+            mpi,
+            Job::new("random.c").args([0, 15]).takes(Route::Express),
+        )
     });
 
     suite.long(|suite| {
@@ -69,7 +76,10 @@ fn memory_of_many_ranks(mpi: &Mpi) -> Result<()> {
             Ok(peaks.into_iter().max())
         };
         let (few, many) = (most(&few)?, most(&many)?);
-        ensure!(many <= few, "{pool}: {few:?} bytes of 2 ranks, {many:?} of 32");
+        ensure!(
+            many <= few,
+            "{pool}: {few:?} bytes of 2 ranks, {many:?} of 32"
+        );
     }
     Ok(())
 }

@@ -5,7 +5,7 @@
 
 use super::doctor::{PATIENT, doctor, exits_with, report};
 use super::doubles::over_broken_mpi;
-use crate::{DEBIAN, Job, Mpi, Route, Suite, Variant, paths};
+use crate::{DEBIAN, Family, Job, Mpi, Route, Suite, Variant, paths};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::fs::{self, File, Permissions};
@@ -92,11 +92,16 @@ impl<'a> Site<'a> {
     }
 
     fn prove(&self, classes: &[&str], faster: [u64; 2]) -> Result<String> {
-        let proof = |class, (memory, derived)| json!({"class": class, "memory": memory, "derived": derived, "faster": [faster]});
-        let kinds = [("device", false), ("device", true), ("managed", false)];
-        let proofs = classes
-            .iter()
-            .flat_map(|class| kinds.map(|kind| proof(class, kind)));
+        let mut proofs = Vec::new();
+        for &class in classes {
+            for memory in ["device", "managed"] {
+                proofs.push((class, memory, false));
+            }
+        }
+        proofs.push(("point_to_point", "device", true));
+        let proofs = proofs.into_iter().map(|(class, memory, derived)| {
+            json!({"class": class, "memory": memory, "derived": derived, "faster": [faster]})
+        });
         self.store(json!({"proofs": Vec::from_iter(proofs)}))
     }
 
@@ -130,7 +135,7 @@ fn steers(site: &Site) -> Result<()> {
     site.expect(ring("pool", "65536"), 0, 0)?;
     site.expect(ring("device", "65536").variant(Variant::Stage), 0, 0)?;
 
-    // Native calls beside the library's own routes, and beside ranks without the library.
+    // Native calls beside the library's own routes.
     site.prove(
         &["point_to_point", "collective", "reduction"],
         [1 << 12, (1 << 18) - 1],
@@ -144,6 +149,9 @@ fn steers(site: &Site) -> Result<()> {
         .args([0, 20])
         .takes(Route::Native)
         .run(site.mpi)?;
+    // The double crashes on device memory in Open MPI 4's persistent collectives, which no probe makes.
+    let collectives = site.job("collective_random.c", "").args([0, 44]);
+    collectives.takes(Route::Native).run(site.mpi)?;
     site.prove(&["point_to_point"], ALL_SIZES)?;
     let unsynchronised = site
         .job("trackers.c", "")
@@ -154,8 +162,16 @@ fn steers(site: &Site) -> Result<()> {
 /// Sizes and kinds of memory take different routes, also on the two sides of a message.
 fn keeps_programs_right(mpi: &Mpi) -> Result<()> {
     let site = Site::new(mpi)?;
-    let classes = ["point_to_point", "collective", "reduction", "one_sided", "window", "pack"];
-    site.prove(&classes, [1 << 8, (1 << 18) - 1])?;
+    let classes = [
+        "point_to_point",
+        "collective",
+        "reduction",
+        "one_sided",
+        "window",
+        "pack",
+    ];
+    // `one_sided.c` expects the attributes of a shadow on its smallest window.
+    site.prove(&classes, [1 << 10, (1 << 18) - 1])?;
     let run = |(program, ranks, args): (&str, usize, &[usize])| {
         let job = site.job(program, "").ranks(ranks).args(args).may_log();
         job.takes(Route::Native).run(mpi).map(drop)
@@ -163,7 +179,6 @@ fn keeps_programs_right(mpi: &Mpi) -> Result<()> {
     let programs: [(_, _, &[_]); _] = [
         ("send.c", 2, &[]),
         ("completion.c", 2, &[]),
-        ("errors.c", 2, &[]),
         ("threads.c", 2, &[]),
         ("cuda.c", 2, &[]),
         ("matching.c", 3, &[]),
@@ -172,7 +187,9 @@ fn keeps_programs_right(mpi: &Mpi) -> Result<()> {
         ("one_sided.c", 2, &[]),
         ("packing.c", 1, &[]),
     ];
-    programs.into_iter().try_for_each(run)
+    // Open MPI itself writes past the end of a truncated receive.
+    let errors = (mpi.family == Family::Mpich).then_some(("errors.c", 2, &[][..]));
+    programs.into_iter().chain(errors).try_for_each(run)
 }
 
 fn survives_a_refusal(site: &Site) -> Result<()> {
