@@ -1,5 +1,6 @@
 /* The command line, and the life of one benchmark job. */
 #include <getopt.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -46,6 +47,9 @@ static double start_mpi(void) {
 }
 
 int bench_run(int argc, char **argv, RallyLoop *rally) {
+    /* MPI's collectives allocate in each call. Whether that faults pages in must not depend on the rows before. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
     job.rally = rally;
     read_options(argc, argv);
     if (job.cuda) driver_open();

@@ -65,7 +65,7 @@ impl Setup {
         ensure!(tuning.install(), "the thresholds are already in use");
         mpistage::report::start();
         rank::in_two_processes(arena_bytes, self.second_gpu, |rank| {
-            rank.gpu.set_shared(!self.alone);
+            rank.gpu.set_users(if self.alone { 1 } else { 2 });
             body(rank)
         })
     }

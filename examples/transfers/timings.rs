@@ -99,8 +99,8 @@ pub fn run(rank: &mut Rank, only: &[String]) -> Result<()> {
             &on_device
         };
         let one_user = matches!(shape, Shape::HostRank);
-        let was_shared = rank.gpu.is_shared();
-        rank.gpu.set_shared(was_shared && !one_user);
+        let users = rank.gpu.users();
+        rank.gpu.set_users(if one_user { 1 } else { users });
         for &bytes in sizes {
             for via in [Via::Host, Via::Device] {
                 let label = format!("{name} {bytes} {via:?}");
@@ -123,7 +123,7 @@ pub fn run(rank: &mut Rank, only: &[String]) -> Result<()> {
                 }
             }
         }
-        rank.gpu.set_shared(was_shared);
+        rank.gpu.set_users(users);
     }
     Ok(())
 }

@@ -154,6 +154,13 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Whether the real MPI has this function, or its `int` form.
+    #[inline]
+    pub fn is_in_mpi(&self) -> bool {
+        let Function { real, narrow, .. } = self.function;
+        real.exists() || narrow.is_some_and(|(narrow, _)| narrow.real.exists())
+    }
+
     /// Passes the call on with some arguments replaced, by values that are as valid as the old.
     #[inline]
     pub fn forward_with(&self, changes: &[(Arg, usize)]) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Tokens are polled here. The real MPI gets the same call with the tokens masked as null requests.
 
 use crate::abi::{Arg, Call, Error, Handle, HandleArray, Result, Slots, Status};
+use crate::express::hearing;
 use crate::real;
 use crate::request::{self, Collect, Polled, Ticket};
 use smallvec::SmallVec;
@@ -56,7 +57,12 @@ pub fn one(call: Call, request: Arg, flag: Option<Arg>, how: Collect) -> Result<
         return call.forward();
     };
     let Some(ticket) = request::find(request.handle(0)) else {
-        return wait_for_real(call, request, flag);
+        let before = request.handle(0);
+        let result = wait_for_real(call, request, flag);
+        if hearing::has_unwatched() && request.handle(0) != before {
+            hearing::note_ended(before);
+        }
+        return result;
     };
     let ended = poll_or_wait(call, flag.is_none(), || has_ended(call, ticket));
     set_flag(call, flag, ended);
@@ -213,6 +219,23 @@ impl<'a> Mixed<'a> {
         };
         tokens.filter_map(failure).collect()
     }
+}
+
+/// Runs a completion of several requests, and notes which of the real ones it has ended.
+#[inline]
+pub fn several(call: Call, complete: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Some(requests) = call.slots(REQUESTS).filter(|_| hearing::has_unwatched()) else {
+        return complete();
+    };
+    let count = call.int(COUNT).max(0) as usize;
+    let before: SmallVec<[Handle; 64]> = (0..count).map(|index| requests.handle(index)).collect();
+    let result = complete();
+    for (index, &handle) in before.iter().enumerate() {
+        if requests.handle(index) != handle {
+            hearing::note_ended(handle);
+        }
+    }
+    result
 }
 
 pub fn all(call: Call, flag: Option<Arg>, how: Collect) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::entry::{conclude, lacks_request};
 use crate::abi::{Arg, Call, Envelope, Form, Message, Mpi, Result, SendMode, Status, Word};
-use crate::express::Comm;
+use crate::express::{Comm, hearing};
 use crate::p2p::{self, Inbound, Outbound};
 use crate::request::{self, Hold, Operation};
 use crate::{layout, sync};
@@ -36,8 +36,24 @@ fn may_forward(call: Call) -> bool {
     call.form() != Form::Blocking || !request::has_background()
 }
 
+/// The short way, for a job without CUDA.
+#[inline]
+fn is_none_of_ours(call: Call) -> bool {
+    hearing::is_deaf() && call.form() != Form::Persistent && may_forward(call)
+}
+
 #[inline]
 pub fn send(call: Call, mode: SendMode) -> Result<()> {
+    // An empty message is counted, since it may be received once notices are sent.
+    let has_bytes = || call.count(ONLY_SIDE[1]) > 0 && layout::size(call.mpi, call.handle(ONLY_SIDE[2])) > Some(0);
+    if is_none_of_ours(call) && has_bytes() {
+        return call.forward();
+    }
+    route_send(call, mode)
+}
+
+#[inline(never)]
+fn route_send(call: Call, mode: SendMode) -> Result<()> {
     let (message, to) = read(call, ONLY_SIDE, COMM);
     if lacks_request(call) {
         return call.forward();
@@ -56,6 +72,18 @@ pub fn send(call: Call, mode: SendMode) -> Result<()> {
 
 #[inline]
 pub fn receive(call: Call) -> Result<()> {
+    if !is_none_of_ours(call) {
+        return route_receive(call);
+    }
+    call.forward()?;
+    if let Some(request) = call.slots(call.last()).filter(|_| call.form() != Form::Blocking) {
+        hearing::note_unwatched(request.handle(0));
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn route_receive(call: Call) -> Result<()> {
     let (mpi, (message, from)) = (call.mpi, read(call, ONLY_SIDE, COMM));
     if lacks_request(call) {
         return call.forward();
@@ -137,7 +165,9 @@ pub fn exchange(call: Call, sending: Side, receiving: Side, comm: Arg) -> Result
     // Open MPI's Sendrecv_replace calls Sendrecv, which would count an empty message again.
     let in_place = sending[0] == receiving[0];
     let is_near = || Comm::of(to.comm).is_some_and(|comm| comm.is_near(to.peer));
-    if outbound.is_plain() && inbound.is_plain() && may_forward(call) && !(in_place && is_near()) {
+    // Programs call the nonblocking forms once their symbols exist, also where the real MPI lacks them.
+    let is_plain = outbound.is_plain() && inbound.is_plain() && call.is_in_mpi();
+    if is_plain && may_forward(call) && !(in_place && is_near()) {
         return call.forward();
     }
     let exchange = if in_place {

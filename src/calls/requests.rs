@@ -1,6 +1,7 @@
 //! Starting, cancelling and freeing requests (MPI 4.1, sections 3.7 to 3.9).
 
 use crate::abi::{Arg, Call, Result};
+use crate::express::hearing;
 use crate::request;
 
 pub fn start(call: Call, count: Option<Arg>, requests: Arg) -> Result<()> {
@@ -38,6 +39,7 @@ pub fn free(call: Call, request: Arg) -> Result<()> {
         return call.forward();
     };
     let Some(ticket) = request::find(request.handle(0)) else {
+        hearing::note_freed(request.handle(0));
         return call.forward();
     };
     request::free(ticket);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Once;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::driver::{self, Result, code, output};
@@ -22,12 +22,29 @@ pub fn order_after(stream: usize) {
     STREAM.store(stream.max(LEGACY_STREAM), Ordering::Relaxed);
 }
 
-/// Whether the work that a transfer of `memory` must follow has ended.
-pub fn caller_idle(memory: Memory) -> Result<bool> {
+/// A point in the order of the application's calls.
+#[derive(Clone, Copy)]
+pub struct Moment(u64);
+
+impl Moment {
+    pub fn now() -> Moment {
+        Moment(MOMENTS.fetch_add(1, Ordering::AcqRel) + 1)
+    }
+}
+
+static MOMENTS: AtomicU64 = AtomicU64::new(0);
+
+/// Whether the work that was queued before `moment`, and that a transfer of `memory` must follow, has
+/// ended. Asking the driver takes 1.7 µs, so one answer serves all earlier moments.
+pub fn caller_idle(memory: Memory, Moment(moment): Moment) -> Result<bool> {
     if !memory.on_device() || !config::get().stream_order {
         return Ok(true);
     }
-    let entered = Gpu::of(memory)?.enter()?;
+    let gpu = Gpu::of(memory)?;
+    if moment <= gpu.caller_idle_at.load(Ordering::Acquire) {
+        return Ok(true);
+    }
+    let (entered, now) = (gpu.enter()?, MOMENTS.load(Ordering::Acquire));
     let stream = STREAM.load(Ordering::Relaxed);
     // A query would invalidate a graph capture that involves the stream. Captured work does not run.
     // SAFETY: one output; the application keeps the stream alive.
@@ -36,6 +53,9 @@ pub fn caller_idle(memory: Memory) -> Result<bool> {
         Err(error) if error.code() != Some(code::STREAM_CAPTURE_IMPLICIT) => return Err(error),
         _ => true,
     };
+    if idle {
+        gpu.caller_idle_at.fetch_max(now, Ordering::AcqRel);
+    }
     explain_long_wait(idle);
     Ok(idle)
 }

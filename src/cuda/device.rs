@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicUsize;
 
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ pub(super) struct Device {
     /// The CPU may touch managed memory while a kernel runs.
     pub shares_managed_memory: bool,
     pub under_mps: bool,
-    pub shared: AtomicBool,
+    pub users: AtomicUsize,
 }
 
 impl Device {
@@ -55,12 +55,8 @@ impl Device {
             shares_managed_memory: attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0,
             under_mps: ask(CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
                 .map_or_else(|_| mps_daemon_is_there(), |on| on != 0),
-            shared: AtomicBool::new(true),
+            users: AtomicUsize::new(2),
         })
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.shared.load(Ordering::Relaxed)
     }
 }
 

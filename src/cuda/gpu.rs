@@ -1,5 +1,7 @@
 //! The library's own state in one CUDA context.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -17,6 +19,33 @@ use super::stream::{Lane, Stream};
 
 static GPUS: RwLock<Vec<Arc<Gpu>>> = RwLock::new(Vec::new());
 
+thread_local! {
+    /// Inside a [`OneStep`]: the GPU that has been found alive in it, if any.
+    static FOUND_LIVE: Cell<Option<Option<u64>>> = const { Cell::new(None) };
+}
+
+/// While it lives, this thread asks the driver only once whether a GPU has been reset. It spans the
+/// start of one transfer, which asks a dozen times, and in which this thread runs no application code.
+pub struct OneStep {
+    outer: Option<Option<u64>>,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl OneStep {
+    pub fn begin() -> OneStep {
+        OneStep {
+            outer: FOUND_LIVE.replace(Some(FOUND_LIVE.get().flatten())),
+            _this_thread: PhantomData,
+        }
+    }
+}
+
+impl Drop for OneStep {
+    fn drop(&mut self) {
+        FOUND_LIVE.set(self.outer);
+    }
+}
+
 pub struct Gpu {
     id: u64,
     pub(super) device: Arc<Device>,
@@ -29,6 +58,8 @@ pub struct Gpu {
     pub(super) modules: Modules,
     pub(super) spares: Spares,
     pub(super) mover: LazyMover,
+    /// The last moment whose work the application's stream is known to have ended.
+    pub(super) caller_idle_at: AtomicU64,
     /// Held where the memory names no context.
     primary: Option<Primary>,
 }
@@ -88,6 +119,7 @@ impl Gpu {
             modules: Modules::default(),
             spares: Spares::default(),
             mover: LazyMover::default(),
+            caller_idle_at: AtomicU64::new(0),
             device,
             primary,
         };
@@ -108,7 +140,13 @@ impl Gpu {
 
     /// False after a device reset, and once the driver has shut down.
     pub fn is_live(&self) -> bool {
-        self.canary.is_allocated()
+        let found = FOUND_LIVE.get();
+        if found == Some(Some(self.id)) {
+            return true;
+        }
+        let live = self.canary.is_allocated();
+        FOUND_LIVE.set(found.map(|_| live.then_some(self.id)));
+        live
     }
 
     pub fn uuid(&self) -> [u8; 16] {
@@ -125,20 +163,23 @@ impl Gpu {
         output(|free| unsafe { driver::cuMemGetInfo_v2(free, &mut 0) })
     }
 
-    /// Until told otherwise, the card is taken to be shared.
-    pub fn set_shared(&self, other_ranks_use_it: bool) {
-        self.device
-            .shared
-            .store(other_ranks_use_it, Ordering::Relaxed);
+    /// Until told otherwise, the card is taken to have two users.
+    pub fn set_users(&self, ranks: usize) {
+        self.device.users.store(ranks, Ordering::Relaxed);
+    }
+
+    /// How many ranks use the card.
+    pub fn users(&self) -> usize {
+        self.device.users.load(Ordering::Relaxed)
     }
 
     pub fn is_shared(&self) -> bool {
-        self.device.is_shared()
+        self.users() > 1
     }
 
     /// Whether a kernel has to wait for the driver to switch from another rank's context.
     pub fn time_sliced(&self) -> bool {
-        self.device.is_shared() && !self.device.under_mps
+        self.is_shared() && !self.device.under_mps
     }
 
     /// Describes plain device memory of this GPU.

@@ -20,9 +20,9 @@ mod stream;
 mod tuning;
 
 pub use buffer::Buffer;
-pub use caller::{caller_idle, order_after};
-pub use driver::{Error, Result};
-pub use gpu::{Gpu, shutdown};
+pub use caller::{Moment, caller_idle, order_after};
+pub use driver::{Error, Result, is_loaded};
+pub use gpu::{Gpu, OneStep, shutdown};
 pub use kernel::{Function, Kernel};
 pub use memory::{Kind, Memory, allocation, classify, in_use};
 pub use mover::{Gaps, Job, Outcome, Source, Stamps, Submitted, Worth};

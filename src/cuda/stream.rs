@@ -133,16 +133,24 @@ pub(super) fn is_idle(stream: usize, _: &Entered) -> Result<bool> {
 
 /// Work that has faulted never sets its flag, so a wait for one asks the driver now and then.
 #[derive(Default)]
-pub(super) struct Watch(Option<Instant>);
+pub(super) struct Watch {
+    polls: u8,
+    since: Option<Instant>,
+}
 
 impl Watch {
     const INTERVAL: Duration = Duration::from_millis(1);
 
     pub fn is_due(&mut self) -> bool {
+        // The clock takes longer to read than the flag.
+        self.polls = self.polls.wrapping_add(1);
+        if !self.polls.is_multiple_of(32) {
+            return false;
+        }
         let now = Instant::now();
-        let due = now - *self.0.get_or_insert(now) > Self::INTERVAL;
+        let due = now - *self.since.get_or_insert(now) > Self::INTERVAL;
         if due {
-            self.0 = Some(now);
+            self.since = Some(now);
         }
         due
     }

@@ -46,6 +46,9 @@ pub struct Tuning {
     pub bus_chunk_max: usize,
     /// What the CPU writes to a slot between two updates of its progress.
     pub host_chunk: usize,
+    /// From these sizes the CPU's copies of a message bypass its cache.
+    pub stream_into_slot_from: usize,
+    pub stream_out_of_slot_from: usize,
     /// The least that a reader copies over the bus before the message is complete.
     pub piece_min: usize,
     /// Up to this size the CPU reduces host places on a time-sliced card, in less time than a switch:
@@ -62,7 +65,7 @@ impl Default for Tuning {
             discard_from: 4 << 20,
             linger_ns: 15_000,
             busy_gap_ns: 40_000,
-            sliced_linger_ns: 10_000,
+            sliced_linger_ns: 12_000,
             lifetime_ns: 1_000_000,
             patience_ns: 100_000,
             kernel_bus_bytes: 64 << 10,
@@ -73,6 +76,8 @@ impl Default for Tuning {
             bus_chunk_min: 256 << 10,
             bus_chunk_max: 2 << 20,
             host_chunk: 64 << 10,
+            stream_into_slot_from: 8 << 20,
+            stream_out_of_slot_from: 8 << 20,
             piece_min: 128 << 10,
             cpu_combine_bytes: 256 << 10,
         }

@@ -163,6 +163,13 @@ impl Voter {
         Some(express)
     }
 
+    /// Whether every rank has finished the collective `lead` before this one, if that was express.
+    pub fn is_within(&self, lead: usize, number: u64) -> bool {
+        let earlier = number.saturating_sub(lead as u64);
+        let pass = self.pass(earlier);
+        pass.number.load(Acquire) != earlier || pass.unfinished.load(Acquire) == 0
+    }
+
     pub fn pass(&self, number: u64) -> &'static Pass {
         &self.ballot.passes[number as usize % LEAD].0
     }

@@ -25,7 +25,7 @@ pub const BALLOTS: usize = 4096;
 /// The most ranks in a communicator whose collectives can be express.
 pub const MOST_VOTERS: usize = 64;
 /// How many of a communicator's express collectives may be unfinished on some rank.
-pub const LEAD: usize = 16;
+pub const LEAD: usize = 32;
 
 const EMPTY: i32 = 0;
 const VOID: i32 = -1;
@@ -54,6 +54,8 @@ pub struct Header {
 pub struct Seat {
     /// The world rank plus one, `EMPTY` or `VOID`.
     occupant: AtomicI32,
+    /// Whether it can be sent notices.
+    pub listens: AtomicU32,
     pub takes_segments: AtomicU32,
     pub expects_device: AtomicU32,
     /// Rises when a segment is offered to this rank.

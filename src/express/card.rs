@@ -75,7 +75,7 @@ pub fn introduce(memory: Memory) {
     {
         home.cards_seen.store(named, Relaxed);
         let users = (0..board.seats).filter(|&seat| uuid_of(board, seat) == gpu.uuid());
-        gpu.set_shared(users.count() > 1);
+        gpu.set_users(users.count());
     }
 }
 

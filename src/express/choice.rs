@@ -1,8 +1,9 @@
 //! Which arena a payload goes through. `docs/performance.md` says how the figures were measured.
 
-use super::board::Board;
-use crate::cuda::{Gpu, Memory};
+use super::board::{Board, LEAD};
+use crate::cuda::{Gpu, Memory, tuning};
 use crate::layout::Region;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// From this size, host memory that is bound for a device goes through the host arena, where the
@@ -10,10 +11,15 @@ use std::sync::atomic::Ordering::Relaxed;
 pub const HOST_SEND_FROM: usize = 64 << 10;
 
 /// On a time-sliced card the device arena costs a context switch, once for any run of messages.
-/// That is the time of this many bytes through the host.
-const WORTH_A_SWITCH: usize = 3 << 20;
+/// That is the time of this many bytes through the host, for each rank that takes turns.
+const WORTH_A_SWITCH: usize = 3 << 19;
+/// And of this many rows of a 2D copy.
+const ROWS_WORTH_A_SWITCH: usize = 32 << 10;
 /// Smaller messages are bound by latency, whatever came before them.
 const FOLLOWS_HISTORY_FROM: usize = 32 << 10;
+
+/// What a rank that runs ahead in a loop of collectives leaves in its arenas.
+const AHEAD_BYTES: usize = 512 << 20;
 
 /// The bytes in the current and the last run of sends that were in flight together.
 pub struct Bursts {
@@ -39,7 +45,8 @@ impl Bursts {
         } else {
             0
         };
-        !gpu.time_sliced() || expected > WORTH_A_SWITCH
+        let rows = || from.strided().map_or(0, |rows| from.bytes / rows.block);
+        !gpu.time_sliced() || expected > WORTH_A_SWITCH * gpu.users() || rows() > ROWS_WORTH_A_SWITCH
     }
 }
 
@@ -57,9 +64,21 @@ pub fn expect(board: &Board, memory: Memory) {
 /// Whether a rank's own part of a collective goes through the host arena like the others, because
 /// a copy on the card would cost a context switch.
 pub fn keeps_through_arena(part: &Region) -> bool {
-    part.memory.on_device()
-        && part.bytes <= WORTH_A_SWITCH / 4
-        && Gpu::of(part.memory).is_ok_and(|gpu| gpu.time_sliced())
+    time_sliced(part).is_some_and(|gpu| part.bytes <= WORTH_A_SWITCH / 4 * gpu.users())
+}
+
+/// Whether parts like this one are combined by the CPU, which has finished before a kernel could start.
+pub fn reduces_on_cpu(part: &Region) -> bool {
+    part.bytes <= tuning().cpu_combine_bytes && time_sliced(part).is_some()
+}
+
+fn time_sliced(part: &Region) -> Option<Arc<Gpu>> {
+    Gpu::of(part.memory).ok().filter(|gpu| gpu.time_sliced())
+}
+
+/// How many collectives of this size a rank may have given before the first of them is read.
+pub fn lead(bytes: usize) -> usize {
+    (AHEAD_BYTES / bytes.max(1)).clamp(1, LEAD)
 }
 
 /// Whether an Allreduce takes two rounds, in which a rank reads twice its buffer's size in place

@@ -11,6 +11,7 @@ mod card;
 mod choice;
 mod comm;
 mod gathering;
+pub mod hearing;
 mod inbox;
 mod launcher;
 mod matching;
@@ -51,6 +52,8 @@ pub fn join(mpi: &Mpi, invitation: Invitation) {
     );
     comm::register(mpi, board, world, 1);
     comm::register(mpi, board, own, 2);
+    hearing::review();
+    hearing::announce();
     crate::pool::janitor::employ(outbox::trim);
 }
 

@@ -142,11 +142,13 @@ fn device_space(
 
 impl Outgoing {
     /// Takes room for the bytes of `from`, in the memory that suits it and the readers' seats.
+    /// `for_kernels` if the readers need a kernel wherever it lies.
     pub fn reserve(
         board: &'static Board,
         from: &Region,
         readers: &[usize],
         allowance: Allowance,
+        for_kernels: bool,
     ) -> Result<Option<Self>> {
         let gpu = from
             .memory
@@ -162,7 +164,7 @@ impl Outgoing {
         };
         let device_space = gpu
             .as_ref()
-            .filter(|gpu| outbox.bursts.favours_device(gpu, from, in_use > 0))
+            .filter(|gpu| outbox.bursts.favours_device(gpu, from, in_use > 0) || for_kernels)
             .filter(|_| card::home().is_some_and(|home| home.holds(from.memory)))
             .filter(|_| readers.iter().all(takes_device))
             .and_then(|gpu| device_space(&mut outbox, board, gpu, from.bytes, readers));

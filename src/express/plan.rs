@@ -40,6 +40,11 @@ pub fn collective(
     }
     let plan = own_plan.map_or_else(|| planner()?.plan(), Ok);
     let rounds = plan.and_then(|plan| plan.ready(mpi, &comm));
+    if let (Ok(rounds), Form::Blocking) = (&rounds, form) {
+        let given = rounds.iter().flat_map(|round| &round.gives);
+        let lead = choice::lead(given.map(|(from, _)| from.bytes).sum());
+        request::wait_until(mpi, || voter.is_within(lead, number).then_some(()));
+    }
     let pass = voter.pass(number);
     Running::start(comm, pass, number, rounds).map(Some)
 }
@@ -286,7 +291,7 @@ impl<'a> Planner<'a> {
             )?]);
         }
         let input = self.part(sends, 0)?;
-        let (readers, ranks): (Ranks, Ranks) = match (self.call.pattern, self.call.root) {
+        let (mut readers, ranks): (Ranks, Ranks) = match (self.call.pattern, self.call.root) {
             (_, Some(root)) => (
                 self.others().filter(|&other| other == root).collect(),
                 (0..size).collect(),
@@ -298,15 +303,17 @@ impl<'a> Planner<'a> {
             }
             _ => (self.others().collect(), (0..size).collect()),
         };
-        let fold = result.map(|to| Fold {
-            ranks,
-            own: Some(input.clone()),
-            how,
-            to,
-        });
+        // The CPU finds this rank's part in the arena like the others, which saves a copy.
+        let on_cpu = choice::reduces_on_cpu(&input);
+        if on_cpu && result.is_some() && ranks.contains(&rank) {
+            readers.push(rank);
+        }
+        let own = (!on_cpu).then(|| input.clone());
+        let fold = result.map(|to| Fold { ranks, own, how, to });
         Ok(vec![Round {
             gives: vec![(input, readers)],
             fold,
+            for_kernels: !on_cpu,
             ..Round::default()
         }])
     }
@@ -320,7 +327,8 @@ impl<'a> Planner<'a> {
         overlaps: bool,
     ) -> Result<Round> {
         let own = slices.get(self.rank as usize).ok_or_else(unsuited)?;
-        let own = (!overlaps || own.address == to.address).then(|| own.clone());
+        let on_cpu = choice::reduces_on_cpu(own);
+        let own = (!on_cpu && (!overlaps || own.address == to.address)).then(|| own.clone());
         let given = |&(_, rank): &(Region, i32)| rank != self.rank || own.is_none();
         let gives = slices
             .into_iter()
@@ -336,6 +344,7 @@ impl<'a> Planner<'a> {
                 how,
                 to,
             }),
+            for_kernels: !on_cpu,
             ..Round::default()
         })
     }

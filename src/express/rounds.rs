@@ -9,6 +9,7 @@ use super::inbox::{self, Address, Incoming};
 use super::outbox::{Allowance, Outgoing};
 use super::views;
 use crate::abi::{Error, Mpi, Result};
+use crate::cuda::OneStep;
 use crate::layout::Region;
 use crate::report::{self, Span};
 use crate::request::{self, Operation, Outcome, Step};
@@ -36,6 +37,8 @@ pub struct Round {
     pub fold: Option<Fold>,
     /// Whether the takes overwrite what the gives read.
     pub in_place: bool,
+    /// Whether the readers combine what is given with a kernel.
+    pub for_kernels: bool,
 }
 
 pub struct Fold {
@@ -104,6 +107,7 @@ impl Running {
         let Some(round) = self.rounds.last_mut() else {
             return Ok(());
         };
+        let _step = OneStep::begin();
         views::answer_offers(board);
         for (from, ranks) in round
             .gives
@@ -114,7 +118,7 @@ impl Running {
                 .iter()
                 .filter_map(|&rank| self.comm.seat(rank))
                 .collect();
-            let outgoing = Outgoing::reserve(board, from, &seats, ALL_IT_TAKES)?.ok_or_else(|| {
+            let outgoing = Outgoing::reserve(board, from, &seats, ALL_IT_TAKES, round.for_kernels)?.ok_or_else(|| {
                 Error::failed("no shared memory is left for a collective. MPISTAGE_MODE=stage needs none.")
             })?;
             outgoing.announce(&seats, address);
@@ -210,6 +214,7 @@ impl Running {
     fn step(&mut self, mpi: &Mpi) -> Result<Step> {
         loop {
             if self.has_given {
+                let _step = OneStep::begin();
                 self.take(mpi)?;
                 self.fold(mpi)?;
             }

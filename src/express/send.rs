@@ -7,12 +7,13 @@ use super::outbox::{Allowance, Outgoing};
 use super::views;
 use crate::abi::{Envelope, Handle, Mpi, Result, SendMode};
 use crate::config;
+use crate::cuda::OneStep;
 use crate::layout::Region;
 use crate::report::{self, Span};
 use crate::request::{Operation, Outcome, Step};
 use crate::transfer::Transfer;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// Called before a real empty message is sent, which must not be taken for a notice.
 pub fn note_empty(to: Envelope) {
@@ -50,15 +51,16 @@ pub fn send(mpi: &Mpi, mode: SendMode, from: &Region, to: Envelope) -> Result<Op
     let (board, pair) = (comm.board, comm.board.pair(comm.board.own, seat));
     // A buffered send has to use the attached buffer, and a ready send gains nothing.
     let suits = matches!(mode, SendMode::Standard | SendMode::Synchronous);
-    if !suits || !pair.no_empty_in_flight(to.tag) {
+    if !suits || board.seat(seat).listens.load(Acquire) == 0 || !pair.no_empty_in_flight(to.tag) {
         return Ok(None);
     }
+    let _step = OneStep::begin();
     views::answer_offers(board);
     let allowance = Allowance {
         host_bytes: config::get().pinned_limit,
         envelopes: PINNED_ENVELOPES,
     };
-    let Some(outgoing) = Outgoing::reserve(board, from, &[seat], allowance)? else {
+    let Some(outgoing) = Outgoing::reserve(board, from, &[seat], allowance, false)? else {
         return Ok(None);
     };
 

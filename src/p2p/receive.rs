@@ -2,13 +2,13 @@
 
 use super::{bytes_of, describe, locate, withheld};
 use crate::abi::{Envelope, Error, Handle, Message, Mpi, Result, Status};
-use crate::cuda::{Kind, Memory};
-use crate::express::{Arrival, Comm, HOST_SEND_FROM, Watched};
+use crate::cuda::{self, Kind, Memory, Moment, OneStep};
+use crate::express::{Arrival, Comm, HOST_SEND_FROM, Watched, hearing};
 use crate::layout::{self, Region};
 use crate::report::{self, Route, Span};
 use crate::request::{Hold, Operation, Outcome, Step};
 use crate::route;
-use crate::staged::{self, Staging};
+use crate::staged::Staging;
 use crate::transfer::Transfer;
 use std::mem;
 use std::sync::Arc;
@@ -34,6 +34,7 @@ impl Inbound {
                 watch: None,
             });
         }
+        hearing::review();
         let memory = locate(mpi, message);
         let is_taken = || {
             let takes = |bytes| route::takes_receive(mpi, message, memory, bytes);
@@ -130,6 +131,7 @@ impl Inbound {
         };
         Ok(Receive {
             memory,
+            unordered: memory.on_device().then(Moment::now),
             state: State::Matching(post(into)?, target),
         })
     }
@@ -182,10 +184,21 @@ enum State {
 
 pub struct Receive {
     memory: Memory,
+    /// When it was posted, until the application's kernels from before then are known to have ended.
+    unordered: Option<Moment>,
     state: State,
 }
 
 impl Receive {
+    fn is_ordered(&mut self) -> Result<bool> {
+        if let Some(posted) = self.unordered
+            && cuda::caller_idle(self.memory, posted)?
+        {
+            self.unordered = None;
+        }
+        Ok(self.unordered.is_none())
+    }
+
     /// Starts moving what has arrived to the application's buffer.
     fn land(&self, mpi: &Mpi, arrival: Arrival, target: Target) -> Result<State> {
         let Arrival {
@@ -243,6 +256,8 @@ impl Operation for Receive {
     fn advance(&mut self, mpi: &'static Mpi) -> Step {
         if let State::Matching(matching, target) = &mut self.state {
             let Some(arrival) = matching.poll(mpi) else {
+                // The time is free now. An error shows again once the message has come.
+                let _ = self.is_ordered();
                 return Step::Waiting;
             };
             if !has_data_to_land(mpi, &arrival, target) {
@@ -256,7 +271,8 @@ impl Operation for Receive {
             }
         }
         if let State::Arrived(Arrival { status, .. }, _) = self.state {
-            let idle = staged::caller_is_idle(self.memory);
+            let _step = OneStep::begin();
+            let idle = self.is_ordered();
             if matches!(idle, Ok(false)) {
                 return Step::Moving;
             }

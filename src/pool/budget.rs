@@ -4,8 +4,9 @@ use super::janitor;
 use crate::report::{self, Pool};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// What an idle rank may keep, of host memory and of device memory.
-const IDLE_KEEP: usize = 256 << 20;
+/// What an idle rank may keep, of host memory and of device memory. With the working buffers of
+/// transfers, that makes 256 MiB.
+const IDLE_KEEP: usize = 192 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {

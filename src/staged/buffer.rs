@@ -1,22 +1,18 @@
 //! One buffer's stand-in on the host.
 
 use crate::abi::{Message, Mpi, Result};
-use crate::cuda::{self, Memory};
+use crate::cuda::{self, Memory, Moment, OneStep};
 use crate::layout::{self, Region, Twin};
 use crate::pool::Block;
 use crate::transfer::{self, Transfer};
 use crate::{request, route};
 
-/// Programs call MPI with kernels still running, and rely on its copies coming after them.
-#[inline]
-pub fn caller_is_idle(memory: Memory) -> Result<bool> {
-    Ok(!memory.on_device() || cuda::caller_idle(memory)?)
-}
-
-/// Waits until [`caller_is_idle`].
+/// Programs call MPI with kernels still running, and rely on its copies coming after them. This waits
+/// for those kernels.
 #[inline]
 pub fn after_caller(mpi: &'static Mpi, memory: Memory) -> Result<()> {
-    until_true(mpi, || caller_is_idle(memory))
+    let now = Moment::now();
+    until_true(mpi, || Ok(cuda::caller_idle(memory, now)?))
 }
 
 /// Waits for a transfer, advancing other operations meanwhile.
@@ -65,6 +61,7 @@ impl Staging {
 
     /// Starts copying the buffer to the block.
     pub fn fill(&mut self) -> Result<Transfer> {
+        let _step = OneStep::begin();
         let block = self.block.region(self.region.bytes, self.region.memory)?;
         Ok(transfer::copy(&self.region, &block)?)
     }

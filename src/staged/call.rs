@@ -1,9 +1,9 @@
 //! A call whose buffers MPI cannot have as they are: stage in, call, stage out.
 
 use super::stand_in::{Changes, StandIn};
-use super::{Transfers, Use, after_caller, caller_is_idle, until_true};
+use super::{Transfers, Use, after_caller, until_true};
 use crate::abi::{Arg, Call, Mpi, Result};
-use crate::cuda::{Kind, Memory};
+use crate::cuda::{self, Kind, Memory, Moment, OneStep};
 use crate::report::{self, Route, Span};
 use crate::route;
 use smallvec::SmallVec;
@@ -28,6 +28,7 @@ pub struct Staged {
     /// The device memory that is read or written from the start, and that is written at the end.
     before: Memories,
     after: Memories,
+    begun: Moment,
     route: Route,
     bytes: usize,
     span: Option<Span>,
@@ -66,6 +67,7 @@ impl Staged {
             changes: Changes::new(),
             before: Memories::new(),
             after: Memories::new(),
+            begun: Moment::now(),
             route: if is_native {
                 Route::Native
             } else {
@@ -119,6 +121,7 @@ impl Staged {
     /// Begins a round of the operation, and counts it.
     fn begin(&mut self) {
         self.phase = Phase::Lent;
+        self.begun = Moment::now();
         self.span = Some(report::message(self.route, self.bytes));
     }
 
@@ -180,8 +183,9 @@ impl Staged {
 
     fn advance_landing(&mut self) -> Result<bool> {
         if matches!(self.phase, Phase::Lent) {
+            let _step = OneStep::begin();
             for &memory in &self.after {
-                if !caller_is_idle(memory)? {
+                if !cuda::caller_idle(memory, self.begun)? {
                     return Ok(false);
                 }
             }

@@ -1,12 +1,14 @@
 //! Reductions over slots and local memory, in a fixed order.
 
+use std::slice;
 use std::sync::Arc;
 
+use super::bounce::Bounce;
 use super::copy::{copy, may_be_on_host};
 use super::put::is_being_read;
 use super::{Slot, Transfer, Work};
 use crate::cuda::{
-    Error, Gpu, Job, Memory, Outcome, Reduction, Result, Source, Submitted, Worth, tuning,
+    Error, Gpu, Job, Outcome, Reduction, Result, Source, Submitted, Worth, tuning,
 };
 use crate::layout::Region;
 
@@ -194,19 +196,31 @@ impl Combining {
     /// Combines the chunk at `start`, and returns its end.
     fn on_cpu(&self, start: usize) -> Result<usize> {
         let chunk = start..self.to.bytes.min(start + CPU_CHUNK);
-        let region = |bytes: &mut [u8]| {
-            Region::contiguous(bytes.as_mut_ptr() as usize, bytes.len(), Memory::HOST)
+        let gpu = Gpu::of(self.to.memory).ok();
+        let bounce = || match &gpu {
+            Some(gpu) => Bounce::on_host(gpu, chunk.len()),
+            None => Bounce::pageable(chunk.len()),
         };
-        let fetch = |input: &Input, into: &mut [u8]| {
-            copy(&input.region.slice(chunk.clone()), &region(into))?.wait()
-        };
-        let (mut total, mut operand) = (vec![0; chunk.len()], vec![0; chunk.len()]);
-        fetch(&self.inputs[0], &mut total)?;
+        let total = bounce();
+        copy(&self.inputs[0].region.slice(chunk.clone()), &total.region)?.wait()?;
         for input in &self.inputs[1..] {
-            fetch(input, &mut operand)?;
-            self.how.fold(&mut total, &operand);
+            let part = input.region.slice(chunk.clone());
+            let fetched = part.memory.on_device().then(bounce);
+            if let Some(fetched) = &fetched {
+                copy(&part, &fetched.region)?.wait()?;
+            }
+            let operand = fetched.as_ref().map_or(&part, |fetched| &fetched.region);
+            // SAFETY: two written regions of host memory with this length. The first is ours alone, and
+            // nobody writes an operand while it is combined.
+            let (total, operand) = unsafe {
+                (
+                    slice::from_raw_parts_mut(total.region.address as *mut u8, chunk.len()),
+                    slice::from_raw_parts(operand.address as *const u8, chunk.len()),
+                )
+            };
+            self.how.fold(total, operand);
         }
-        copy(&region(&mut total), &self.to.slice(chunk.clone()))?.wait()?;
+        copy(&total.region, &self.to.slice(chunk.clone()))?.wait()?;
         Ok(chunk.end)
     }
 }

@@ -29,7 +29,9 @@ pub fn copy(from: &Region, to: &Region) -> Result<Transfer> {
         .into_iter()
         .find(|region| region.memory.on_device());
     let gpu = on_device.map(|region| Gpu::of(region.memory)).transpose()?;
-    if let Some(gpu) = gpu.as_ref().filter(|gpu| !gpu.time_sliced())
+    // Within a time-sliced card, the copy engines need a context switch too.
+    let within_card = from.memory.on_device() && to.memory.on_device();
+    if let Some(gpu) = gpu.as_ref().filter(|gpu| within_card || !gpu.time_sliced())
         && let Some((job, worth)) = plan(gpu, from, to)
         && let Some(submitted) = gpu.submit(&job, worth, || ())
     {
@@ -108,6 +110,28 @@ impl From<Submitted> for Transfer {
 pub(super) fn copy_on_host(from: usize, to: usize, bytes: usize) {
     // SAFETY: the addresses are of regions in host memory, which their makers vouch for.
     unsafe { ptr::copy(from as *const u8, to as *mut u8, bytes) };
+}
+
+/// For a piece of a message that is too large to stay in the cache. It is visible to others on return.
+pub(super) fn stream_on_host(from: usize, to: usize, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        const LINE: usize = 64;
+        let head = (to.wrapping_neg() % LINE).min(bytes);
+        let tail = head + (bytes - head) / LINE * LINE;
+        copy_on_host(from, to, head);
+        // SAFETY: as in `copy_on_host`. The stores are aligned, and the fence comes before any other access.
+        unsafe {
+            for at in (head..tail).step_by(size_of::<__m128i>()) {
+                _mm_stream_si128((to + at) as _, _mm_loadu_si128((from + at) as _));
+            }
+            _mm_sfence();
+        }
+        copy_on_host(from + tail, to + tail, bytes - tail);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    copy_on_host(from, to, bytes);
 }
 
 /// Pool and VMM memory is mapped only for the GPUs that its owner has named.

@@ -1,6 +1,7 @@
 //! Moving bytes between any two memories, with the engine that is fastest for them: the CPU, the card's
 //! copy engines, or the mover kernel. Whatever a kernel does can also be done without one.
 
+mod bounce;
 mod combine;
 mod copy;
 mod handle;

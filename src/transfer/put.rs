@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::copy::{copy, copy_on_host, has_copy_engine, plan};
+use super::copy::{copy, copy_on_host, has_copy_engine, plan, stream_on_host};
 use super::slot::Audience;
 use super::{Place, Progress, Slot, Transfer, packed};
 use crate::cuda::{Gpu, Lane, Memory, Result, tuning};
@@ -48,8 +48,10 @@ fn start(from: &Region, slot: &Slot) -> Result<Option<Transfer>> {
         copy(from, &to)?.wait()?;
         slot.progress.publish(from.bytes);
     } else {
+        let is_large = from.bytes >= tuning().stream_into_slot_from;
+        let copy_chunk = if is_large { stream_on_host } else { copy_on_host };
         for chunk in chunks(from.bytes, tuning().host_chunk) {
-            copy_on_host(
+            copy_chunk(
                 from.address + chunk.start,
                 to.address + chunk.start,
                 chunk.len(),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::copy::{copy, plan};
+use super::copy::{copy, plan, stream_on_host};
 use super::{Place, Slot, Transfer, Work};
 use crate::cuda::{Error, Gpu, Job, Memory, Outcome, Result, Submitted, Worth, tuning};
 use crate::layout::Region;
@@ -166,11 +166,8 @@ impl InPieces {
             return Ok(());
         }
         let on_device = self.to.memory.on_device();
-        let smallest = if on_device || self.from.memory.on_device() {
-            tuning().piece_min
-        } else {
-            1
-        };
+        let by_cpu = !on_device && !self.from.memory.on_device();
+        let smallest = if by_cpu { 1 } else { tuning().piece_min };
         if complete || written >= self.started + smallest {
             let blocks = !on_device || self.from.memory == Memory::HOST;
             let end = if blocks {
@@ -178,11 +175,12 @@ impl InPieces {
             } else {
                 written
             };
-            let piece = self.started..end;
-            self.pieces.push_back(copy(
-                &self.from.slice(piece.clone()),
-                &self.to.slice(piece),
-            )?);
+            let (from, to) = (self.from.slice(self.started..end), self.to.slice(self.started..end));
+            if by_cpu && self.to.bytes >= tuning().stream_out_of_slot_from {
+                stream_on_host(from.address, to.address, to.bytes);
+            } else {
+                self.pieces.push_back(copy(&from, &to)?);
+            }
             self.started = end;
         }
         Ok(())

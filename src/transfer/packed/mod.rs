@@ -9,17 +9,15 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 
 pub use table::forget_tables;
 
 use self::device::{Direction, Job};
-use crate::cuda::{Buffer, Gpu, Memory, Queue, Result};
+use super::bounce::Bounce;
+use crate::cuda::{Gpu, Queue, Result};
 use crate::layout::Region;
 use crate::transfer::{self, Transfer};
 
-/// Larger pinned buffers are not kept for reuse, and pinning takes longer than a pageable copy.
-const MOST_PINNED_BYTES: usize = 32 << 20;
 
 /// Between any two memories. At least one side has a layout.
 pub fn copy(from: &Region, to: &Region) -> Result<Transfer> {
@@ -62,36 +60,3 @@ pub fn enqueue(queue: &mut Queue, from: &Region, to: &Region) -> Result<bool> {
     Ok(from.bytes == 0 || Job::new(Direction::Pack, from, to).enqueue(queue)?)
 }
 
-/// Contiguous memory that a message passes through.
-struct Bounce {
-    region: Region,
-    _storage: Box<dyn Send + Sync>,
-}
-
-impl Bounce {
-    fn of(buffer: Buffer, bytes: usize) -> Bounce {
-        Bounce {
-            region: Region::contiguous(buffer.address(), bytes, buffer.memory()),
-            _storage: Box::new(buffer),
-        }
-    }
-
-    fn on_device(gpu: &Arc<Gpu>, bytes: usize) -> Result<Bounce> {
-        Ok(Bounce::of(gpu.scratch(bytes)?, bytes))
-    }
-
-    fn on_host(gpu: &Arc<Gpu>, bytes: usize) -> Bounce {
-        match (bytes <= MOST_PINNED_BYTES).then(|| gpu.pinned(bytes)) {
-            Some(Ok(buffer)) => Bounce::of(buffer, bytes),
-            _ => Bounce::pageable(bytes),
-        }
-    }
-
-    fn pageable(bytes: usize) -> Bounce {
-        let mut storage = Vec::<u8>::with_capacity(bytes);
-        Bounce {
-            region: Region::contiguous(storage.as_mut_ptr() as usize, bytes, Memory::HOST),
-            _storage: Box::new(storage),
-        }
-    }
-}

@@ -17,6 +17,9 @@ pub fn cases(suite: &mut Suite) {
     }
     suite.everywhere("matching", job("matching.c").ranks(3));
 
+    suite.add("late-cuda", ALL, job("late.c").args(["wait"]));
+    suite.add("late-cuda-freed", DEBIAN, Job::new("late.c").args(["free"]));
+
     let random =
         |first_seed: usize, programs: usize| job("random.c").ranks(4).args([first_seed, programs]);
     suite.everywhere("random", random(0, 45));
