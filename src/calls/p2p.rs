@@ -45,7 +45,9 @@ fn is_none_of_ours(call: Call) -> bool {
 #[inline]
 pub fn send(call: Call, mode: SendMode) -> Result<()> {
     // An empty message is counted, since it may be received once notices are sent.
-    let has_bytes = || call.count(ONLY_SIDE[1]) > 0 && layout::size(call.mpi, call.handle(ONLY_SIDE[2])) > Some(0);
+    let has_bytes = || {
+        call.count(ONLY_SIDE[1]) > 0 && layout::size(call.mpi, call.handle(ONLY_SIDE[2])) > Some(0)
+    };
     if is_none_of_ours(call) && has_bytes() {
         return call.forward();
     }
@@ -76,7 +78,10 @@ pub fn receive(call: Call) -> Result<()> {
         return route_receive(call);
     }
     call.forward()?;
-    if let Some(request) = call.slots(call.last()).filter(|_| call.form() != Form::Blocking) {
+    if let Some(request) = call
+        .slots(call.last())
+        .filter(|_| call.form() != Form::Blocking)
+    {
         hearing::note_unwatched(request.handle(0));
     }
     Ok(())

@@ -46,7 +46,9 @@ impl Bursts {
             0
         };
         let rows = || from.strided().map_or(0, |rows| from.bytes / rows.block);
-        !gpu.time_sliced() || expected > WORTH_A_SWITCH * gpu.users() || rows() > ROWS_WORTH_A_SWITCH
+        !gpu.time_sliced()
+            || expected > WORTH_A_SWITCH * gpu.users()
+            || rows() > ROWS_WORTH_A_SWITCH
     }
 }
 

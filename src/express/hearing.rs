@@ -6,8 +6,8 @@
 
 use super::BOARD;
 use crate::abi::Handle;
-use crate::sync::{self, Guarded};
 use crate::cuda;
+use crate::sync::{self, Guarded};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -29,7 +29,11 @@ pub fn is_deaf() -> bool {
 /// Starts to listen if there is now a reason.
 #[inline]
 pub fn review() {
-    let has_cards = || BOARD.get().is_some_and(|board| board.header().cards_named.0.load(Relaxed) > 0);
+    let has_cards = || {
+        BOARD
+            .get()
+            .is_some_and(|board| board.header().cards_named.0.load(Relaxed) > 0)
+    };
     // Another thread could be in a blocking receive when this one starts to listen.
     if DEAF.load(Relaxed) && (sync::is_threaded() || has_cards() || cuda::is_loaded()) {
         DEAF.store(false, Relaxed);
@@ -40,7 +44,9 @@ pub fn review() {
 /// Tells the senders, if this rank can now take notices.
 #[cold]
 pub(super) fn announce() {
-    let listens = ![&DEAF, &HAS_UNWATCHED, &LOST_ONE].iter().any(|flag| flag.load(Relaxed));
+    let listens = ![&DEAF, &HAS_UNWATCHED, &LOST_ONE]
+        .iter()
+        .any(|flag| flag.load(Relaxed));
     if let Some(board) = BOARD.get().filter(|_| listens) {
         board.seat(board.own).listens.store(1, Release);
     }

@@ -309,7 +309,12 @@ impl<'a> Planner<'a> {
             readers.push(rank);
         }
         let own = (!on_cpu).then(|| input.clone());
-        let fold = result.map(|to| Fold { ranks, own, how, to });
+        let fold = result.map(|to| Fold {
+            ranks,
+            own,
+            how,
+            to,
+        });
         Ok(vec![Round {
             gives: vec![(input, readers)],
             fold,

@@ -7,9 +7,7 @@ use super::bounce::Bounce;
 use super::copy::{copy, may_be_on_host};
 use super::put::is_being_read;
 use super::{Slot, Transfer, Work};
-use crate::cuda::{
-    Error, Gpu, Job, Outcome, Reduction, Result, Source, Submitted, Worth, tuning,
-};
+use crate::cuda::{Error, Gpu, Job, Outcome, Reduction, Result, Source, Submitted, Worth, tuning};
 use crate::layout::Region;
 
 /// What the CPU combines in one poll.

@@ -49,7 +49,11 @@ fn start(from: &Region, slot: &Slot) -> Result<Option<Transfer>> {
         slot.progress.publish(from.bytes);
     } else {
         let is_large = from.bytes >= tuning().stream_into_slot_from;
-        let copy_chunk = if is_large { stream_on_host } else { copy_on_host };
+        let copy_chunk = if is_large {
+            stream_on_host
+        } else {
+            copy_on_host
+        };
         for chunk in chunks(from.bytes, tuning().host_chunk) {
             copy_chunk(
                 from.address + chunk.start,

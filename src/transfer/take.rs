@@ -175,7 +175,10 @@ impl InPieces {
             } else {
                 written
             };
-            let (from, to) = (self.from.slice(self.started..end), self.to.slice(self.started..end));
+            let (from, to) = (
+                self.from.slice(self.started..end),
+                self.to.slice(self.started..end),
+            );
             if by_cpu && self.to.bytes >= tuning().stream_out_of_slot_from {
                 stream_on_host(from.address, to.address, to.bytes);
             } else {

@@ -9,7 +9,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-
 pub use table::forget_tables;
 
 use self::device::{Direction, Job};
@@ -17,7 +16,6 @@ use super::bounce::Bounce;
 use crate::cuda::{Gpu, Queue, Result};
 use crate::layout::Region;
 use crate::transfer::{self, Transfer};
-
 
 /// Between any two memories. At least one side has a layout.
 pub fn copy(from: &Region, to: &Region) -> Result<Transfer> {
@@ -59,4 +57,3 @@ pub fn enqueue(queue: &mut Queue, from: &Region, to: &Region) -> Result<bool> {
     }
     Ok(from.bytes == 0 || Job::new(Direction::Pack, from, to).enqueue(queue)?)
 }
-

@@ -34,5 +34,9 @@ pub fn cases(suite: &mut Suite) {
     suite.add("dynamic-window", ALL, attach);
     let lacking = Job::new("lacking.c").singleton();
     let lacking = lacking.logs("this MPI does not have MPI_Psend_init");
-    suite.add("lacking", &["openmpi4"], lacking.logs("a count of 4294967304"));
+    suite.add(
+        "lacking",
+        &["openmpi4"],
+        lacking.logs("a count of 4294967304"),
+    );
 }

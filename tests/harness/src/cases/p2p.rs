@@ -17,8 +17,10 @@ pub fn cases(suite: &mut Suite) {
     }
     suite.everywhere("matching", job("matching.c").ranks(3));
 
-    suite.add("late-cuda", ALL, job("late.c").args(["wait"]));
-    suite.add("late-cuda-freed", DEBIAN, Job::new("late.c").args(["free"]));
+    // Open MPI 5, and any MPI built for CUDA, loads the driver itself.
+    let late = |ending: &str| Job::new("late.c").args([ending]).sim_only();
+    suite.add("late-cuda", DEBIAN, late("wait").takes(Route::Express));
+    suite.add("late-cuda-freed", DEBIAN, late("free"));
 
     let random =
         |first_seed: usize, programs: usize| job("random.c").ranks(4).args([first_seed, programs]);
