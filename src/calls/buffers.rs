@@ -33,7 +33,7 @@ pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
     on_device().for_each(|usage| express::introduce(usage.memory));
     let question = |usage: &Use| Question {
         class: match call.form() {
-            Form::Persistent => Class::Persistent,
+            Form::Persistent => Class::Unprobed,
             _ => class,
         },
         memory: usage.memory,

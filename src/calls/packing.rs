@@ -57,7 +57,8 @@ pub fn convert(
         Direction::Pack => [Use::read(typed), output(packed)],
         Direction::Unpack => [Use::read(packed), output(typed)],
     };
-    let way = buffers::choose(call, Class::Pack, &uses);
+    let class = representation.map_or(Class::Pack, |_| Class::Unprobed);
+    let way = buffers::choose(call, class, &uses);
     // MPICH does not check this, and would run past the end of a stand-in.
     if needed > room && matches!(way, Way::Withheld { .. }) {
         return Err(Error::refused(

@@ -30,8 +30,8 @@ pub enum Class {
     OneSided,
     Window,
     File,
-    /// Calls whose persistent request is the real MPI's: collectives and partitioned messages.
-    Persistent,
+    /// Persistent collectives, partitioned messages and `MPI_Pack_external`, which no probe makes.
+    Unprobed,
     Pack,
 }
 

@@ -132,7 +132,7 @@ impl fmt::Display for Class {
             Self::OneSided => "one-sided calls",
             Self::Window => "windows",
             Self::File => "files",
-            Self::Persistent => "persistent calls",
+            Self::Unprobed => "other calls",
             Self::Pack => "packing",
         })
     }

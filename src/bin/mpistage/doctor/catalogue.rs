@@ -111,7 +111,7 @@ probes! {
     Alone "leak", "freed memory is given back", Everything, memory::leak;
 }
 
-/// All that the probes can prove. Files, persistent calls and other derived types never go native.
+/// All that the probes can prove. Other classes, and derived types elsewhere, never go native.
 pub fn subjects() -> impl Iterator<Item = Subject> {
     let subject = |class, memory, derived| Subject {
         class,

@@ -68,17 +68,19 @@ fn printing(job: Job) -> Job {
 
 /// In a ring, a rank has the same work whatever the size of the job.
 fn memory_of_many_ranks(mpi: &Mpi) -> Result<()> {
+    // In a longer ring, a rank can be all of its eight messages ahead of the next.
+    const IN_FLIGHT: u64 = 8 << 17;
     let ring = |ranks| Job::new("ring.c").ranks(ranks).timeout(600).run(mpi);
     let (few, many) = (ring(2)?, ring(32)?);
     for pool in ["pinned", "pageable", "host_arena", "device_arena"] {
-        let most = |outcome: &Outcome| -> Result<_> {
+        let most = |outcome: &Outcome| -> Result<u64> {
             let peaks = outcome.figures(&format!("/peak_bytes/{pool}"))?;
-            Ok(peaks.into_iter().max())
+            Ok(peaks.into_iter().max().unwrap_or(0))
         };
         let (few, many) = (most(&few)?, most(&many)?);
         ensure!(
-            many <= few,
-            "{pool}: {few:?} bytes of 2 ranks, {many:?} of 32"
+            many <= few + IN_FLIGHT,
+            "{pool}: {few} bytes with 2 ranks, {many} with 32"
         );
     }
     Ok(())

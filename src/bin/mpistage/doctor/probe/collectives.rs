@@ -179,6 +179,13 @@ fn moves(trial: &Trial) -> Outcome {
     let heard = part(before[0] as usize, 0);
     check!(trial, Neighbor_allgather / Ineighbor_allgather(from, count, int, to, count, int, ring)
         => heard);
+    check!(trial, Neighbor_allgatherv / Ineighbor_allgatherv(
+        from, count, int, to, counts, offsets, int, ring) => heard);
+    check!(trial, Neighbor_alltoall / Ineighbor_alltoall(from, count, int, to, count, int, ring)
+        => heard);
+    let start = &0usize as *const usize;
+    check!(trial, Neighbor_alltoallw / Ineighbor_alltoallw(
+        from, counts, start, types, to, counts, start, types, ring) => heard);
     check!(trial, Neighbor_alltoallv / Ineighbor_alltoallv(
         from, counts, offsets, int, to, counts, offsets, int, ring) => heard);
     Ok(())

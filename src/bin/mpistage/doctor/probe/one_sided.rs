@@ -55,6 +55,7 @@ fn accesses(pair: &Team, origin: Place, target: Place) -> Outcome {
         pair.gpu.buffer(origin, ROOM)?,
         pair.gpu.buffer(origin, ROOM)?,
     );
+    let compared = pair.gpu.buffer(origin, size_of::<i32>())?;
     let (from, to) = (outgoing.address, incoming.address);
     pair.step(format_args!("MPI_Win_create on {target} memory"))?;
     with_window(pair, exposed, ROOM, |window| {
@@ -105,6 +106,32 @@ fn accesses(pair: &Team, origin: Place, target: Place) -> Outcome {
             })?;
             incoming.expect(&times(pair.rank, 3)[..1])?;
             exposed.expect(&times(peer, 4)[..1])?;
+            compared.write(&times(pair.rank, 4)[..1])?;
+            epoch("MPI_Compare_and_swap", &|| {
+                mpi!(Compare_and_swap(
+                    from,
+                    compared.address,
+                    to,
+                    int,
+                    peer,
+                    0,
+                    window
+                ))
+            })?;
+            incoming.expect(&times(pair.rank, 4)[..1])?;
+            exposed.expect(&times(peer, 1)[..1])?;
+            if locks {
+                let complete =
+                    |start: &dyn Fn(*mut usize) -> Outcome| pair.wait(&[created(pair.mpi, start)?]);
+                epoch("MPI_Rput", &|| {
+                    complete(&|out| mpi!(Rput(from, count, int, peer, 0, count, int, window, out)))
+                })?;
+                exposed.expect(&times(peer, 1))?;
+                epoch("MPI_Rget", &|| {
+                    complete(&|out| mpi!(Rget(to, count, int, peer, 0, count, int, window, out)))?;
+                    incoming.expect(&times(pair.rank, 1))
+                })?;
+            }
         }
         Ok(())
     })
