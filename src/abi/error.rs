@@ -39,6 +39,17 @@ impl From<crate::cuda::Error> for Error {
     }
 }
 
+/// mpi4py takes our export for a sign that MPI has the function. This is its own code for one that
+/// is absent, which gives the `NotImplementedError` that Python programs catch.
+const MPI4PY_UNAVAILABLE: i32 = 0xaaaa_aaaa_u32 as i32;
+
+fn has_mpi4py() -> bool {
+    let objects = super::loaded_objects();
+    objects
+        .iter()
+        .any(|path| path.to_string_lossy().contains("/mpi4py/MPI."))
+}
+
 impl Mpi {
     /// Logs an error of our own, runs the error handler if it has not run, and gives the code.
     #[cold]
@@ -46,6 +57,7 @@ impl Mpi {
         let class = match error {
             Error::Raised(code) => return code,
             Error::Class(class) | Error::Refused(class, _) => class,
+            Error::Missing(_) if has_mpi4py() => return MPI4PY_UNAVAILABLE,
             Error::Missing(_) => self.numbers.err_unsupported_operation,
             Error::Failed(_) => self.numbers.err_other,
         };

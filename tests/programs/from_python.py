@@ -76,6 +76,13 @@ def collectives():
     mine.expect(values_of(0) + values_of(1))
 
 
+def newer_than_the_mpi():
+    try:
+        assert MPI.Request.Get_status_all([MPI.REQUEST_NULL])
+    except NotImplementedError:
+        assert MPI.Get_version() < (4, 1)
+
+
 context = ctypes.c_void_p()
 call("cuInit", 0)
 call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
@@ -85,4 +92,5 @@ for _ in range(3):
     matched_probe_into_numpy()
     between_pickled_objects()
     collectives()
+newer_than_the_mpi()
 os.write(1, f"PASS rank {rank}\n".encode())
