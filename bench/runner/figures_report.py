@@ -1,7 +1,7 @@
 """mpistage against the best of the peers and staging by hand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import rows
 from .card import CARDS
@@ -127,6 +127,10 @@ def summary_column(standings: Standings) -> dict[str, str]:
             )
         elif row.case == "vector":
             column[row.label] = at_least(goals.vector, standings.ratio(row))
+            span = replace(row, options=f"{row.options},span", group="baseline")
+            column[f"{row.label}, by hand as one span"] = ratio_cell(
+                quotient(standings.us(span, BY_HAND), standings.us(row, MPISTAGE))
+            )
         elif (row.case, row.size) == ("hostpeer", rows.HUNDRED_MB):
             column[f"{row.label}, peers"] = at_least(
                 1.4, standings.ratio(row, standings.peers)

@@ -3,6 +3,7 @@
 use super::table::{self, FREED_DELIVERIES, Polled, TABLE, Ticket, has_background};
 use super::{Operation, Outcome, Step};
 use crate::abi::{Envelope, Handle, Mpi};
+use crate::sync;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::cell::Cell;
@@ -11,6 +12,8 @@ use std::time::{Duration, Instant};
 
 /// Background operations advanced per turn of a wait, which bounds a turn however many are pending.
 const SWEEP: usize = 32;
+/// Threads that all sweep in every turn mostly keep each other from their own operations.
+const THREADED_SWEEP_EVERY: u32 = 16;
 /// Turns between looks at the clock.
 const PATIENCE: u32 = 64;
 /// After this long, whatever we wait for may need this core.
@@ -47,7 +50,9 @@ pub fn wait_until<T>(mpi: &'static Mpi, mut poll: impl FnMut() -> Option<T>) -> 
         if let Some(answer) = poll() {
             return answer;
         }
-        sweep(mpi);
+        if !sync::is_threaded() || turn % THREADED_SWEEP_EVERY == 0 {
+            sweep(mpi);
+        }
         if turn == PATIENCE {
             drive_mpi(mpi);
             if since.get_or_insert_with(Instant::now).elapsed() > YIELD_AFTER {

@@ -245,12 +245,12 @@ static void choose_root(uint64_t dice) {
 
 /* The MPI gets these wrong, crashes or hangs on host memory, without the library. */
 static int is_beyond_this_mpi(void) {
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    MPI_Get_library_version(version, &(int){0});
     int is_alone = now.team.size == 1 && !now.team.inter;
-    if (strstr(version, "Open MPI") && now.form != BLOCKING)
+    if (mpi_is("Open MPI") && now.form != BLOCKING)
         return (is("Alltoallw") && is_alone) || (now.form == PERSISTENT && now.in_place && (is("Alltoallv") || is("Alltoallw")));
-    if (!strstr(version, "MPICH Version:\t4.0"))
+    if (mpi_is("MVAPICH"))
+        return now.form == PERSISTENT && is("Scatter");
+    if (!mpi_is("MPICH Version:\t4.0"))
         return 0;
     return (now.form == PERSISTENT && (is("Gather") || is("Scatter") || is("Allgather"))) ||
            (is("Allgatherv") && is_alone) ||

@@ -155,7 +155,7 @@ static void beside_foreign_requests(void) {
     MPI_Isend(out.at, out.bytes, MPI_BYTE, PEER, 0, WORLD, &requests[3]);
     doing("a handle that has been through Fortran");
     for (int i = 0; i < 4; i++)
-#if MPI_VERSION >= 5
+#ifdef MPI_ABI_VERSION
         requests[i] = MPI_Request_fromint(MPI_Request_toint(requests[i]));
 #else
         requests[i] = MPI_Request_f2c(MPI_Request_c2f(requests[i]));

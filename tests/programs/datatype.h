@@ -40,9 +40,7 @@ HELPER MPI_Count size_of(MPI_Datatype type) {
 /* MPICH before 4.2 on UCX fails a receive with gaps if a fragment of the message ends inside a predefined
  * type. No twin can keep an MPI_SHORT_INT whole, and a sender without gaps keeps nothing whole. */
 HELPER int mpi_needs_whole_elements(void) {
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    MPI_Get_library_version(version, &(int){0});
-    return 10 * MPI_VERSION + MPI_SUBVERSION < 41 && strstr(version, "ch4:ucx");
+    return 10 * MPI_VERSION + MPI_SUBVERSION < 41 && mpi_is("ch4:ucx");
 }
 
 /* How many bytes `count` elements span, and from which offset. */

@@ -67,6 +67,8 @@ static MPI_Comm make_communicator(MPI_Comm parent, enum maker maker, uint64_t di
     }
     if (inter || size == 1)
         maker %= MAKERS_FOR_ANY;
+    if (maker == DIST_GRAPH && mpi_is("MVAPICH")) /* which hangs in it without the library */
+        maker = DIST_GRAPH_ADJACENT;
     switch (maker) {
     case DUP: MPI_Comm_dup(parent, &comm); break;
     case DUP_WITH_INFO: MPI_Comm_dup_with_info(parent, MPI_INFO_NULL, &comm); break;

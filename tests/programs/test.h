@@ -14,6 +14,12 @@ static inline int error_class(int code) {
     return class;
 }
 
+static inline int mpi_is(const char *name) {
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    MPI_Get_library_version(version, &(int){0});
+    return strstr(version, name) != NULL;
+}
+
 /* For communicators that return their errors; by default MPI aborts by itself. */
 #define CHECK_ERROR(call, class) CHECK_EQ(error_class(call), class)
 
