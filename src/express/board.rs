@@ -25,7 +25,7 @@ pub const BALLOTS: usize = 4096;
 /// The most ranks in a communicator whose collectives can be express.
 pub const MOST_VOTERS: usize = 64;
 /// How many of a communicator's express collectives may be unfinished on some rank.
-pub const LEAD: usize = 32;
+pub const LEAD: usize = 16;
 
 const EMPTY: i32 = 0;
 const VOID: i32 = -1;

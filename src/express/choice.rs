@@ -19,7 +19,7 @@ const ROWS_WORTH_A_SWITCH: usize = 32 << 10;
 const FOLLOWS_HISTORY_FROM: usize = 32 << 10;
 
 /// What a rank that runs ahead in a loop of collectives leaves in its arenas.
-const AHEAD_BYTES: usize = 512 << 20;
+const AHEAD_BYTES: usize = 256 << 20;
 
 /// The bytes in the current and the last run of sends that were in flight together.
 pub struct Bursts {
