@@ -24,23 +24,44 @@ impl Mpi {
 
     /// Where the given ranks of `MPI_COMM_WORLD` stand in `comm`: `MPI_UNDEFINED` if outside it.
     pub fn ranks_in(&self, comm: Handle, world_ranks: &[i32]) -> Result<Vec<i32>> {
-        let mut ranks = vec![0i32; world_ranks.len()];
-        let (from, to) = (world_ranks.as_ptr(), ranks.as_mut_ptr());
-        // SAFETY: both arrays hold `len` ints, and the groups are made and freed here.
+        self.translate(
+            self.group(self.handles.comm_world)?,
+            world_ranks,
+            self.group(comm)?,
+        )
+    }
+
+    /// Where a window's ranks stand in `MPI_COMM_WORLD`: `MPI_UNDEFINED` if outside it.
+    pub fn world_ranks_of(&self, window: Handle) -> Result<Vec<i32>> {
+        let mut size = 0i32;
+        // SAFETY: handles, which MPI checks, and outputs.
+        let group = unsafe {
+            let group = self.new_handle(|out| real!(Win_get_group(window, out)))?;
+            real!(Group_size(group, &mut size)).map(|()| group)?
+        };
+        self.translate(
+            group,
+            &Vec::from_iter(0..size),
+            self.group(self.handles.comm_world)?,
+        )
+    }
+
+    fn group(&self, comm: Handle) -> Result<Handle> {
+        // SAFETY: a handle and a handle output.
+        self.new_handle(|out| unsafe { real!(Comm_group(comm, out)) })
+    }
+
+    /// Frees both groups.
+    fn translate(&self, from: Handle, ranks: &[i32], to: Handle) -> Result<Vec<i32>> {
+        let mut translated = vec![0i32; ranks.len()];
+        let (input, output) = (ranks.as_ptr(), translated.as_mut_ptr());
+        // SAFETY: both arrays hold `len` ints.
         unsafe {
-            let world = self.new_handle(|out| real!(Comm_group(self.handles.comm_world, out)))?;
-            let group = self.new_handle(|out| real!(Comm_group(comm, out)))?;
-            real!(Group_translate_ranks(
-                world,
-                world_ranks.len(),
-                from,
-                group,
-                to
-            ))?;
-            self.with_handle(world, |group| real!(Group_free(group)))?;
-            self.with_handle(group, |group| real!(Group_free(group)))?;
+            real!(Group_translate_ranks(from, ranks.len(), input, to, output))?;
+            self.with_handle(from, |group| real!(Group_free(group)))?;
+            self.with_handle(to, |group| real!(Group_free(group)))?;
         }
-        Ok(ranks)
+        Ok(translated)
     }
 
     pub fn duplicate_comm(&self, comm: Handle) -> Result<Handle> {

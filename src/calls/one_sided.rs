@@ -5,8 +5,9 @@ use crate::abi::{self, Arg, Call, Error, Form, Handle, Result, Scope};
 use crate::layout::{self, Region};
 use crate::parts::{Buffer, Parts};
 use crate::route::{self, Class, Question};
-use crate::staged::{Underway, Use, epoch, exposed};
+use crate::staged::{Underway, Use, after_caller, epoch, exposed};
 use crate::{cuda, express, job, request};
+use std::ops::Range;
 
 fn window_of(call: Call) -> Handle {
     match call.scope() {
@@ -59,12 +60,22 @@ pub fn operate<const N: usize>(
         return call.forward();
     }
     let remote = Parts::new(call, at_target, 1);
-    let uses = roles.map(|role| Use {
+    let mut uses = roles.map(|role| Use {
         is_one_of_many: epoch::is_crowded(),
         ..role.usage(call, remote)
     });
-    if let Some(change) = redirection(call, &uses[N - 1])? {
-        return call.changed(&[change], |call| operate(call, roles, target, at_target));
+    // Other ranks may read a result in a window as soon as the fence that completes it has returned
+    // to them. So it goes straight to the memory that MPI has for that window.
+    let result = &mut uses[N - 1];
+    if let Some(addresses) = written_on_device(call, result)? {
+        if let Some(shift) = exposed::lend(call.mpi, addresses.clone())? {
+            let pointer = result.parts.pointer;
+            let change = (pointer, call.word(pointer).wrapping_add(shift));
+            return call.changed(&[change], |call| operate(call, roles, target, at_target));
+        } else if exposed::is_native(&addresses) {
+            after_caller(call.mpi, result.memory)?;
+            result.memory = cuda::Memory::HOST;
+        }
     }
     let way = buffers::choose(call, Class::OneSided, &uses);
     let Some(mut staged) = buffers::prepare(call, way, &uses)? else {
@@ -90,17 +101,14 @@ pub fn operate<const N: usize>(
     buffers::give_request(call, underway)
 }
 
-/// A result that lands in a window goes straight to the window's shadow, since other ranks may read
-/// it there as soon as the fence that completes it has returned to them.
-fn redirection(call: Call, usage: &Use) -> Result<Option<(Arg, usize)>> {
+/// The device addresses that a buffer gets written at, if they could lie in a window.
+fn written_on_device(call: Call, usage: &Use) -> Result<Option<Range<usize>>> {
     let is_candidate = exposed::any() && usage.memory.on_device() && usage.writes.has(0);
     let Some(own) = usage.parts.whole().filter(|_| is_candidate) else {
         return Ok(None);
     };
     let region = layout::describe(call.mpi, own.address, own.count, own.datatype, usage.memory)?;
-    let pointer = usage.parts.pointer;
-    let shift = exposed::lend(call.mpi, region.span())?;
-    Ok(shift.map(|shift| (pointer, call.word(pointer).wrapping_add(shift))))
+    Ok(Some(region.span()))
 }
 
 /// A call that completes this rank's operations on one target, or on all.
@@ -172,6 +180,7 @@ pub fn free(call: Call, window: Arg) -> Result<()> {
         return call.forward();
     };
     request::forget_scope(window);
+    buffers::forget_window(window);
     exposed::free(call.mpi, window, || {
         epoch::complete(call.mpi, window, None, || call.forward())
     })

@@ -80,6 +80,14 @@ fn covering(addresses: &Range<usize>) -> Option<Arc<Shadow>> {
     shadows.find(|shadow| shadow.covers(addresses)).cloned()
 }
 
+/// Whether MPI has some of these device addresses themselves in a window.
+pub fn is_native(addresses: &Range<usize>) -> bool {
+    WINDOWS.lock().iter().any(|(_, own)| {
+        let span = own.region.span();
+        own.shadow.is_none() && span.start < addresses.end && addresses.start < span.end
+    })
+}
+
 pub fn add(window: Handle, memory: Exposed) {
     change(|windows| windows.push((window, Arc::new(memory))));
 }

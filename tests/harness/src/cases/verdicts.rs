@@ -152,6 +152,16 @@ fn steers(site: &Site) -> Result<()> {
     // The double crashes on device memory in Open MPI 4's persistent collectives, which no probe makes.
     let collectives = site.job("collective_random.c", "").args([0, 44]);
     collectives.takes(Route::Native).run(site.mpi)?;
+    let one_sided = || {
+        site.job("one_sided.c", "")
+            .env("TEST_PART", "result_inside_a_window")
+    };
+    // Each rank has a window and two results. The one that lands in the window is never staged.
+    site.prove(&["window"], ALL_SIZES)?;
+    let staged = one_sided().run(site.mpi)?.messages(Route::Staged)?;
+    ensure!(staged == 2, "{staged} results were staged");
+    site.prove(&["window", "one_sided"], ALL_SIZES)?;
+    site.expect(one_sided(), 4, 0)?;
     site.prove(&["point_to_point"], ALL_SIZES)?;
     let unsynchronised = site
         .job("trackers.c", "")

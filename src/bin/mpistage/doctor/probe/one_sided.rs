@@ -4,7 +4,7 @@ use anyhow::Result;
 use mpistage::abi::Handle;
 
 use super::cuda::{Buffer, Place};
-use super::team::{created, mpi, pattern, size};
+use super::team::{BLANK, created, mpi, pattern, size};
 use super::{Outcome, Team};
 
 const ROOM: usize = 256 << 10;
@@ -20,9 +20,42 @@ pub fn windows(team: &Team) -> Outcome {
     team.in_pair(|pair| {
         pair.kinds.iter().try_for_each(|&kind| {
             accesses(pair, Place::Host, Place::On(kind))?;
-            accesses(pair, Place::On(kind), Place::On(kind))
+            accesses(pair, Place::On(kind), Place::On(kind))?;
+            strided(pair, Place::On(kind))
         })
     })
+}
+
+/// A window's route is chosen before anyone knows the datatypes that will meet it.
+fn strided(pair: &Team, place: Place) -> Outcome {
+    const BLOCKS: usize = 16;
+    const HALF: usize = 2 * BLOCKS * size_of::<i32>();
+    let (exposed, datatype) = (pair.gpu.buffer(place, 2 * HALF)?, pair.strided(BLOCKS, 1)?);
+    let (peer, result, seed) = (pair.peer(), exposed.skip(HALF), pair.seed());
+    pair.step(format_args!("MPI_Get with a vector type in {place} memory"))?;
+    exposed.write(&pattern(seed + pair.rank as u32, 2 * BLOCKS))?;
+    result.write(&[BLANK; 2 * BLOCKS])?;
+    with_window(pair, exposed, 2 * HALF, |window| {
+        mpi!(Win_fence(0, window))?;
+        mpi!(Get(
+            result.address,
+            1,
+            datatype,
+            peer,
+            0,
+            1,
+            datatype,
+            window
+        ))?;
+        mpi!(Win_fence(0, window))
+    })?;
+    let mut wanted = pattern(seed + peer as u32, 2 * BLOCKS);
+    wanted
+        .iter_mut()
+        .skip(1)
+        .step_by(2)
+        .for_each(|gap| *gap = BLANK);
+    result.expect(&wanted)
 }
 
 /// Runs `work` with a window on the buffer.
