@@ -251,9 +251,10 @@ impl Parts {
         if let Some(whole) = self.whole() {
             return locate(self.mpi, whole);
         }
-        let (mut found, mut last) = (Memory::HOST, None);
+        // Not an `Option`: the optimiser compares its unset half, which valgrind reports.
+        let (mut found, mut last) = (Memory::HOST, (usize::MAX, self.mpi.handles.byte));
         for (index, part) in self.iter().enumerate() {
-            let place = Some((part.address / RESERVATION, part.datatype));
+            let place = (part.address / RESERVATION, part.datatype);
             if part.count <= 0 || !is_used(index) || place == last {
                 continue;
             }

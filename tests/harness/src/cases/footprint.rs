@@ -163,7 +163,10 @@ fn is_ours(finding: &str) -> bool {
     let frames = finding
         .lines()
         .filter(|line| line.contains(" at 0x") || line.contains(" by 0x"));
-    let mut above_mpi = frames.take_while(|frame| !in_mpi(frame));
+    // The simulated driver never frees a thread's stack of contexts.
+    let is_drivers_leak =
+        |frame: &str| finding.contains("definitely lost") && frame.contains("libcuda.so");
+    let mut above_mpi = frames.take_while(|frame| !in_mpi(frame) && !is_drivers_leak(frame));
     let ours = |frame: &str| frame.contains("mpistage::") || frame.contains("libmpistage.so");
     // A bad address that MPI got from the library is the library's fault as well.
     above_mpi.any(ours)
