@@ -51,6 +51,8 @@ void buffers_create(Row *rows, int count) {
         if (!bytes[kind]) continue;
         send[kind] = driver_allocate(kind, bytes[kind]);
         recv[kind] = driver_allocate(kind, bytes[kind]);
+        /* Resident from the start, so that they do not count as what the library holds. */
+        if (kind == HOST) memset(send[kind], MARKER, bytes[kind]), memset(recv[kind], MARKER, bytes[kind]);
     }
     char *pinned_send = pinned_bytes ? driver_allocate_pinned(pinned_bytes) : NULL;
     char *pinned_recv = pinned_bytes ? driver_allocate_pinned(pinned_bytes) : NULL;

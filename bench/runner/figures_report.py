@@ -1,7 +1,7 @@
 """mpistage against the best of the peers and staging by hand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import rows
 from .card import CARDS
@@ -37,10 +37,10 @@ MATCHES = 1 / 1.05
 
 
 class Standings:
-    """One card's results. With `spans`, vectors by hand are copied whole and packed by MPI."""
+    """One card's results."""
 
-    def __init__(self, run: Run, card: str, spans: bool = False) -> None:
-        self.run, self.card, self.spans = run, card, spans
+    def __init__(self, run: Run, card: str) -> None:
+        self.run, self.card = run, card
         self.results = {
             (r.group, r.row, r.contestant): r for r in run.select(card=card)
         }
@@ -49,8 +49,6 @@ class Standings:
         ]
 
     def result(self, row: Row, name: str) -> Result | None:
-        if self.spans and name == BY_HAND and row.case == "vector":
-            row = rows.as_span(row)
         return self.results.get((row.group, row.text, name))
 
     def us(self, row: Row, name: str) -> float | None:
@@ -103,12 +101,8 @@ def summary_column(standings: Standings) -> dict[str, str]:
     goals = GOALS[standings.card]
     fixed, drawn = rows_of(standings.run, "fixed"), rows_of(standings.run, "random")
     mean = geometric_mean(standings.ratios(fixed)) or 0
-    spans = Standings(standings.run, standings.card, spans=True)
     column = {
         "all rows": mean_cell(standings.ratios(fixed), MEAN_GOAL),
-        "all rows, vectors by hand as a span": mean_cell(
-            spans.ratios(fixed), MEAN_GOAL
-        ),
         "all rows, random sizes": mean_cell(standings.ratios(drawn), 0.9 * mean),
         "contiguous point-to-point": mean_cell(
             standings.ratios(contiguous(fixed)), goals.contiguous
@@ -133,8 +127,9 @@ def summary_column(standings: Standings) -> dict[str, str]:
             )
         elif row.case == "vector":
             column[row.label] = at_least(goals.vector, standings.ratio(row))
-            column[f"{row.label}, by hand as a span"] = at_least(
-                goals.vector, spans.ratio(row)
+            span = replace(row, options=f"{row.options},span", group="baseline")
+            column[f"{row.label}, by hand as one span"] = ratio_cell(
+                quotient(standings.us(span, BY_HAND), standings.us(row, MPISTAGE))
             )
         elif (row.case, row.size) == ("hostpeer", rows.HUNDRED_MB):
             column[f"{row.label}, peers"] = at_least(

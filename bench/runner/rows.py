@@ -94,10 +94,6 @@ BETWEEN = grouped(
 VECTOR_BASELINES = grouped("baseline", [*vectors("span"), *vectors("kernel")])
 
 
-def as_span(row: Row) -> Row:
-    return replace(row, options=f"{row.options},span", group="baseline")
-
-
 def near_fixed(seed: int) -> list[Row]:
     """Each fixed row at a size drawn from 0.75 to 1.33 times its own."""
     generator = random.Random(seed)

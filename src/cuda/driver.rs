@@ -153,7 +153,7 @@ static TABLE: OnceCell<Table> = OnceCell::new();
 
 /// Whether the driver is in the process. The application may load it at any time.
 #[inline]
-pub fn is_loaded() -> bool {
+pub(super) fn is_loaded() -> bool {
     TABLE.get().is_some() || attach()
 }
 

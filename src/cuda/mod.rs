@@ -21,7 +21,7 @@ mod tuning;
 
 pub use buffer::Buffer;
 pub use caller::{Moment, caller_idle, order_after};
-pub use driver::{Error, Result, is_loaded};
+pub use driver::{Error, Result};
 pub use gpu::{Gpu, OneStep, shutdown};
 pub use kernel::{Function, Kernel};
 pub use memory::{Kind, Memory, allocation, classify, in_use};

@@ -6,14 +6,21 @@
 use once_cell::sync::OnceCell;
 use serde::Deserialize;
 
+use super::Gpu;
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
     /// Jobs, counting one more for each MiB, that the copy engines do before the mover is compiled. A
     /// program that sends a few messages never waits for the compiler (140 ms, then cached).
     pub compile_after: usize,
-    /// Of the mover. 100 MB takes 107, 91 and 93 with 1, 2 and 4; with 2, four ranks' kernels fit on a card.
+    /// Of the mover, beside a peer's: 100 MB takes 107, 91 and 93 with 1, 2 and 4.
     pub blocks_per_multiprocessor: u32,
+    /// Of all the movers on a card. A multiprocessor holds 8, and a kernel that does not fit waits for
+    /// another to end.
+    pub shared_blocks_per_multiprocessor: u32,
+    /// Of a mover that has a time-sliced card to itself.
+    pub sliced_blocks_per_multiprocessor: u32,
     /// What a block copies between two fences: a power of two from 4 to 32 KiB. 16 and 32 time alike.
     pub tile_bytes: usize,
     /// From this size a sole reader drops the slot from the L2 cache, to spare the write-back:
@@ -52,7 +59,7 @@ pub struct Tuning {
     /// The least that a reader copies over the bus before the message is complete.
     pub piece_min: usize,
     /// Up to this size the CPU reduces host places on a time-sliced card, in less time than a switch:
-    /// 108 against 172.
+    /// 108 against 172. That is for two ranks; with more, a kernel waits for more and slower switches.
     pub cpu_combine_bytes: usize,
 }
 
@@ -61,6 +68,8 @@ impl Default for Tuning {
         Tuning {
             compile_after: 8,
             blocks_per_multiprocessor: 2,
+            shared_blocks_per_multiprocessor: 6,
+            sliced_blocks_per_multiprocessor: 4,
             tile_bytes: 16 << 10,
             discard_from: 4 << 20,
             linger_ns: 15_000,
@@ -91,6 +100,19 @@ pub fn tuning() -> &'static Tuning {
 }
 
 impl Tuning {
+    pub(super) fn mover_blocks(&self, gpu: &Gpu) -> u32 {
+        let each = |blocks: u32| gpu.multiprocessors() * blocks;
+        if gpu.time_sliced() {
+            return each(self.sliced_blocks_per_multiprocessor);
+        }
+        let share = each(self.shared_blocks_per_multiprocessor) / gpu.users().max(1) as u32;
+        share.clamp(2, each(self.blocks_per_multiprocessor).max(2))
+    }
+
+    /// Whether the CPU reduces host places of this size, having finished before a kernel could start.
+    pub fn combines_on_cpu(&self, gpu: &Gpu, bytes: usize) -> bool {
+        gpu.time_sliced() && bytes <= self.cpu_combine_bytes * gpu.users().pow(2) / 4
+    }
     /// For measurements and tests. False if a transfer has already used the defaults.
     pub fn install(self) -> bool {
         TUNING.set(self).is_ok()

@@ -21,6 +21,8 @@ const FOLLOWS_HISTORY_FROM: usize = 32 << 10;
 /// What a rank that runs ahead in a loop of collectives leaves in its arenas.
 const AHEAD_BYTES: usize = 256 << 20;
 
+const SMALL_PART: usize = 8 << 10;
+
 /// The bytes in the current and the last run of sends that were in flight together.
 pub struct Bursts {
     current: usize,
@@ -71,7 +73,14 @@ pub fn keeps_through_arena(part: &Region) -> bool {
 
 /// Whether parts like this one are combined by the CPU, which has finished before a kernel could start.
 pub fn reduces_on_cpu(part: &Region) -> bool {
-    part.bytes <= tuning().cpu_combine_bytes && time_sliced(part).is_some()
+    time_sliced(part).is_some_and(|gpu| tuning().combines_on_cpu(&gpu, part.bytes))
+}
+
+/// Whether a collective with these parts is faster staged, which copies them all at once. The copy
+/// engines of a time-sliced card take 4 µs for each part.
+pub fn is_many_small<'a>(mut parts: impl Iterator<Item = &'a Region> + Clone) -> bool {
+    parts.clone().nth(2).is_some()
+        && parts.all(|part| part.bytes <= SMALL_PART && part.layout.is_none() && time_sliced(part).is_some())
 }
 
 fn time_sliced(part: &Region) -> Option<Arc<Gpu>> {

@@ -1,7 +1,7 @@
 //! Whether this rank listens for notices.
 //!
 //! Listening costs about 100 ns a call, which a job without CUDA should not pay. So a rank is deaf until
-//! CUDA is in its process or another rank of the node has had a device buffer. Its receives are then the
+//! its process has started CUDA or another rank of the node has had a device buffer. Its receives are then the
 //! real MPI's alone, and it is sent no notice until the last of those has ended.
 
 use super::BOARD;
@@ -35,7 +35,7 @@ pub fn review() {
             .is_some_and(|board| board.header().cards_named.0.load(Relaxed) > 0)
     };
     // Another thread could be in a blocking receive when this one starts to listen.
-    if DEAF.load(Relaxed) && (sync::is_threaded() || has_cards() || cuda::is_loaded()) {
+    if DEAF.load(Relaxed) && (sync::is_threaded() || has_cards() || cuda::in_use()) {
         DEAF.store(false, Relaxed);
         announce();
     }

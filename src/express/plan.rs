@@ -158,9 +158,12 @@ impl<'a> Planner<'a> {
             Wish::IfReady
         };
         let Some(op) = self.call.op else {
+            let round = self.movement()?;
+            let given = round.gives.iter().map(|(from, _)| from);
+            let parts = given.chain(round.takes.iter().map(|(_, to)| to));
             return Ok(Plan {
-                wish: eager,
-                rounds: vec![self.movement()?],
+                wish: if choice::is_many_small(parts) { Wish::No } else { eager },
+                rounds: vec![round],
                 memories,
             });
         };

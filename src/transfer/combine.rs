@@ -81,7 +81,7 @@ pub fn combine(operands: &[Operand], how: Reduction, to: &Region) -> Result<Tran
 
 /// On a time-sliced card, the CPU has finished a small reduction before a kernel could start.
 fn suits(gpu: &Gpu, inputs: &[Input], to: &Region) -> bool {
-    let waits_for_switch = gpu.time_sliced() && to.bytes <= tuning().cpu_combine_bytes;
+    let waits_for_switch = tuning().combines_on_cpu(gpu, to.bytes);
     let from_host = inputs.iter().any(|input| !input.region.memory.on_device());
     inputs.iter().all(|input| gpu.reaches(input.region.memory)) && !(waits_for_switch && from_host)
 }

@@ -165,29 +165,17 @@ fn by_copy_engine(gpu: &Arc<Gpu>, from: &Region, to: &Region) -> Result<Transfer
 /// A small copy to the device makes a time-sliced card switch contexts, unless it is a 2D copy from pinned
 /// memory. An odd size takes a second one, for the last two bytes.
 fn in_two_rows(queue: &mut Queue, from: &Region, to: &Region) -> Result<()> {
-    const PAD: usize = 64;
-    let buffer = queue.gpu().pinned(to.bytes + 4 * PAD)?;
-    let mut free = buffer.address();
-    queue.keep(buffer);
+    let mut source = from.address;
+    if from.memory != Memory::PINNED {
+        let buffer = queue.gpu().pinned(to.bytes)?;
+        source = buffer.address();
+        copy_on_host(from.address, source, to.bytes);
+        queue.keep(buffer);
+    }
     let tail = (to.bytes % 2 == 1).then_some((to.bytes - 2, 1));
     for (start, width) in [(0, to.bytes / 2)].into_iter().chain(tail) {
-        let padded = Rows {
-            address: free,
-            pitch: (width + 1).next_multiple_of(PAD),
-        };
-        for row in 0..2 {
-            copy_on_host(from.address + start + row * width, free, width);
-            free += padded.pitch;
-        }
-        queue.copy_2d(
-            Rows {
-                address: to.address + start,
-                pitch: width,
-            },
-            padded,
-            width,
-            2,
-        )?;
+        let rows = |base: usize| Rows { address: base + start, pitch: width };
+        queue.copy_2d(rows(to.address), rows(source), width, 2)?;
     }
     Ok(())
 }

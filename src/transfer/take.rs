@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::copy::{copy, plan, stream_on_host};
 use super::{Place, Slot, Transfer, Work};
-use crate::cuda::{Error, Gpu, Job, Memory, Outcome, Result, Submitted, Worth, tuning};
+use crate::cuda::{Error, Gpu, Job, Memory, OneStep, Outcome, Result, Submitted, Worth, tuning};
 use crate::layout::Region;
 
 /// Pieces in flight. With two the bus stays busy, and what arrives meanwhile goes as one.
@@ -169,6 +169,7 @@ impl InPieces {
         let by_cpu = !on_device && !self.from.memory.on_device();
         let smallest = if by_cpu { 1 } else { tuning().piece_min };
         if complete || written >= self.started + smallest {
+            let _step = OneStep::begin();
             let blocks = !on_device || self.from.memory == Memory::HOST;
             let end = if blocks {
                 written.min(self.started + LARGEST_BLOCKING_PIECE)

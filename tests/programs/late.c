@@ -16,7 +16,7 @@ int main(int argc, char **argv) {
     buffer early[EARLY];
     MPI_Request requests[EARLY];
     test_start(MPI_THREAD_SINGLE);
-    CHECK(argc == 2 && !dlopen("libcuda.so.1", RTLD_NOLOAD | RTLD_LAZY));
+    CHECK(argc == 2);
     int frees = !strcmp(argv[1], "free");
     for (int i = 0; rank == 0 && i < EARLY; i++) {
         early[i] = buffer_new(HOST, BYTES);

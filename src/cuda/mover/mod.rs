@@ -177,7 +177,7 @@ impl Mover {
                 },
             )
         };
-        let blocks = gpu.multiprocessors() * tuning().blocks_per_multiprocessor;
+        let blocks = tuning().mover_blocks(gpu);
         match device {
             Ok(device) => Ok(Mover {
                 function,

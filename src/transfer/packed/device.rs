@@ -6,10 +6,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::cost::{Costs, Engine, Path};
-use super::rectangles::{self, Rectangle};
+use super::rectangles;
 use super::{Bounce, host, table};
 use crate::cuda::kernels::pack::{Arguments, LEVELS, Level, PACK, THREADS, WIDEST_WORD};
-use crate::cuda::{Error, Gpu, Lane, Queue, Result, Rows, tuning};
+use crate::cuda::{Error, Gpu, Lane, Queue, Result, Rows};
 use crate::layout::{Form, Node, Region};
 use crate::report;
 use crate::transfer::Transfer;
@@ -210,19 +210,15 @@ impl<'a> Job<'a> {
     }
 
     fn copy_rectangles(&self, queue: &mut Queue) -> Result<()> {
-        let may_switch = self.path() == Path::FromHost && queue.gpu().time_sliced();
         let outcome = rectangles::cover(self.origin, &self.node, self.region.bytes, &mut |part| {
             let laid_out = Rows {
                 address: part.address,
                 pitch: part.pitch,
             };
-            let mut linear = Rows {
+            let linear = Rows {
                 address: self.linear.address + part.packed,
                 pitch: part.packed_pitch,
             };
-            if may_switch && part.rows > 1 && part.rows * part.width <= tuning().two_row_bytes {
-                linear = padded(queue, linear, &part).unwrap_or(linear);
-            }
             let (to, from) = self.direction.order(laid_out, linear);
             let copied = match part.rows {
                 1 => queue.copy(to.address, from.address, part.width),
@@ -244,23 +240,6 @@ impl<'a> Job<'a> {
         });
         outcome
     }
-}
-
-/// A copy of the rows with space between them. A small copy to the device from such rows was
-/// measured to need no context switch, whereas a plain one does.
-fn padded(queue: &mut Queue, rows: Rows, part: &Rectangle) -> Result<Rows> {
-    let pitch = (part.width + 1).next_multiple_of(WIDEST_WORD);
-    let buffer = queue.gpu().pinned(part.rows * pitch)?;
-    let address = buffer.address();
-    queue.keep(buffer);
-    for row in 0..part.rows {
-        host::copy_run(
-            address + row * pitch,
-            rows.address + row * rows.pitch,
-            part.width,
-        );
-    }
-    Ok(Rows { address, pitch })
 }
 
 /// The outer repeats that fit the kernel's parameters, and the node below them.

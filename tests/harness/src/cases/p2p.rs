@@ -17,9 +17,8 @@ pub fn cases(suite: &mut Suite) {
     }
     suite.everywhere("matching", job("matching.c").ranks(3));
 
-    // Open MPI 5, and any MPI built for CUDA, loads the driver itself.
-    let late = |ending: &str| Job::new("late.c").args([ending]).sim_only();
-    suite.add("late-cuda", DEBIAN, late("wait").takes(Route::Express));
+    let late = |ending: &str| Job::new("late.c").args([ending]);
+    suite.add("late-cuda", ALL, late("wait").takes(Route::Express));
     suite.add("late-cuda-freed", DEBIAN, late("free"));
 
     let random =
