@@ -164,7 +164,7 @@ impl Staged {
         after_all(mpi, &self.after)?;
         let mut transfers = Transfers::new();
         for stand_in in &mut self.stand_ins {
-            stand_in.land(partitions.clone(), &mut transfers)?;
+            stand_in.land_early(partitions.clone(), &mut transfers)?;
         }
         until_true(mpi, || all_done(&mut transfers))
     }
@@ -191,7 +191,7 @@ impl Staged {
             }
             let mut transfers = Transfers::new();
             for stand_in in &mut self.stand_ins {
-                stand_in.land(EVERYTHING, &mut transfers)?;
+                stand_in.land(&mut transfers)?;
             }
             self.phase = Phase::Landing(transfers);
         }

@@ -11,7 +11,8 @@ pub struct Piece {
     pub region: Region,
     pub is_read: bool,
     pub is_written: bool,
-    pub has_landed: bool,
+    /// If it has landed before the end of the round, a hash of what its stand-in held.
+    pub landed: Option<u64>,
 }
 
 pub type Pieces = SmallVec<[Piece; 2]>;
@@ -43,7 +44,7 @@ pub fn of(mpi: &Mpi, usage: &Use) -> Result<Pieces> {
                 region,
                 is_read,
                 is_written,
-                has_landed: false,
+                landed: Option::None,
             });
         }
         Ok(())

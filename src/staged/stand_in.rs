@@ -14,6 +14,7 @@ use crate::{real, route, transfer};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// The alignment that an image shares with the buffer.
 const ALIGNMENT: usize = 16;
@@ -134,27 +135,41 @@ impl StandIn {
         self.copy(pieces, true, transfers)
     }
 
-    /// Starts copying to the buffer those of the pieces that the call writes. A partition lands
-    /// once in a round, since the application may then change it.
-    pub fn land(&mut self, pieces: Range<usize>, transfers: &mut Transfers) -> Result<()> {
-        self.copy(pieces.clone(), false, transfers)?;
-        if self.is_partitioned {
-            let landed = self.pieces.iter_mut().take(pieces.end).skip(pieces.start);
-            landed.for_each(|piece| piece.has_landed = true);
+    /// Starts copying to the buffer the pieces that the call has written. A partition that has
+    /// landed is the application's to change, so it lands again only if MPI has written to it since:
+    /// Open MPI 5.0's `MPI_Parrived` answers too early if the receiver has fewer partitions.
+    pub fn land(&mut self, transfers: &mut Transfers) -> Result<()> {
+        for (piece, place) in self.pieces.iter_mut().zip(&self.places) {
+            piece.landed.take_if(|held| *held != hash(place));
+        }
+        self.copy(0..self.pieces.len(), false, transfers)
+    }
+
+    /// Starts copying to the buffer those of the partitions that have not landed in this round.
+    pub fn land_early(&mut self, pieces: Range<usize>, transfers: &mut Transfers) -> Result<()> {
+        // Hashed first, so that whatever the copy misses counts as a change.
+        let chosen = self.pieces.iter().zip(&self.places).enumerate();
+        let hashes: SmallVec<[_; 1]> = (chosen.take(pieces.end).skip(pieces.start))
+            .filter(|(_, (piece, _))| piece.landed.is_none())
+            .map(|(index, (_, place))| (index, hash(place)))
+            .collect();
+        self.copy(pieces, false, transfers)?;
+        for (index, held) in hashes {
+            self.pieces[index].landed = Some(held);
         }
         Ok(())
     }
 
     pub fn expect_all(&mut self) {
         for piece in &mut self.pieces {
-            piece.has_landed = false;
+            piece.landed = None;
         }
     }
 
     fn copy(&mut self, pieces: Range<usize>, fills: bool, transfers: &mut Transfers) -> Result<()> {
         let is_due = |piece: &Piece| match fills {
             true => piece.is_read,
-            false => piece.is_written && !piece.has_landed,
+            false => piece.is_written && piece.landed.is_none(),
         };
         let all = self.pieces.iter().zip(&self.places);
         let chosen = all.take(pieces.end).skip(pieces.start);
@@ -179,6 +194,12 @@ impl StandIn {
         }
         Ok(())
     }
+}
+
+fn hash(place: &Region) -> u64 {
+    let span = place.span();
+    // SAFETY: a place lies in its stand-in's room, which is host memory.
+    xxh3_64(unsafe { std::slice::from_raw_parts(span.start as *const u8, span.len()) })
 }
 
 fn touch(first: &Region, second: &Region) -> bool {

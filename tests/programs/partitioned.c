@@ -75,6 +75,47 @@ static void transfer(enum kind kind, int count, int stride, int partitions) {
     buffer_free(data), free(contents);
 }
 
+/* The receiver asks for a partition of which only the first half has been sent. Whatever MPI answers, all of it
+ * is there after the wait. Stores to a partition that had really arrived still outlast the wait. */
+static void half_a_partition(void) {
+    enum { COUNT = 100, SENT = COUNT * sizeof(int), RECEIVED = 2 * SENT };
+    MPI_Request request;
+    buffer data = buffer_new(DEVICE, PARTITIONS * SENT);
+    char *contents = host_new(data.bytes);
+    if (rank == 0)
+        MPI_Psend_init(data.at, PARTITIONS, COUNT, MPI_INT, 1, 0, WORLD, MPI_INFO_NULL, &request);
+    else
+        MPI_Precv_init(data.at, PARTITIONS / 2, 2 * COUNT, MPI_INT, 0, 0, WORLD, MPI_INFO_NULL, &request);
+    for (int round = 0; round < 3; round++) {
+        doing("half a partition, round %d", round);
+        pattern(contents, data.bytes, round);
+        buffer_clear(data);
+        MPI_Start(&request);
+        if (rank == 0) {
+            buffer_write(data, 0, contents, data.bytes);
+            MPI_Pready_range(0, 2, request);
+            MPI_Barrier(WORLD);
+            MPI_Pready_range(3, PARTITIONS - 1, request);
+        } else {
+            /* A right answer is no, so the asking has to end. */
+            int arrived = 0;
+            for (double end = MPI_Wtime() + 0.3; !arrived && MPI_Wtime() < end;)
+                MPI_Parrived(request, 1, &arrived);
+            MPI_Parrived(request, 0, &arrived);
+            if (arrived) {
+                memset(contents, 7, RECEIVED);
+                buffer_write(data, 0, contents, RECEIVED);
+            }
+            MPI_Barrier(WORLD);
+        }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK_BUFFER(data, contents, data.bytes);
+        MPI_Barrier(WORLD);
+    }
+    MPI_Request_free(&request);
+    buffer_free(data), free(contents);
+}
+
 int main(void) {
     test_start(MPI_THREAD_SINGLE);
     CHECK_EQ(ranks, 2);
@@ -84,5 +125,6 @@ int main(void) {
     if (!IS_FAULTY || !host_only())
         transfer(DEVICE, 100, 2, PARTITIONS);
     transfer(DEVICE, 100, 1, PARTITIONS / 2);
+    half_a_partition();
     return test_finish();
 }
