@@ -80,7 +80,9 @@ pub fn reduces_on_cpu(part: &Region) -> bool {
 /// engines of a time-sliced card take 4 µs for each part.
 pub fn is_many_small<'a>(mut parts: impl Iterator<Item = &'a Region> + Clone) -> bool {
     parts.clone().nth(2).is_some()
-        && parts.all(|part| part.bytes <= SMALL_PART && part.layout.is_none() && time_sliced(part).is_some())
+        && parts.all(|part| {
+            part.bytes <= SMALL_PART && part.layout.is_none() && time_sliced(part).is_some()
+        })
 }
 
 fn time_sliced(part: &Region) -> Option<Arc<Gpu>> {

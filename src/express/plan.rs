@@ -162,7 +162,11 @@ impl<'a> Planner<'a> {
             let given = round.gives.iter().map(|(from, _)| from);
             let parts = given.chain(round.takes.iter().map(|(_, to)| to));
             return Ok(Plan {
-                wish: if choice::is_many_small(parts) { Wish::No } else { eager },
+                wish: if choice::is_many_small(parts) {
+                    Wish::No
+                } else {
+                    eager
+                },
                 rounds: vec![round],
                 memories,
             });

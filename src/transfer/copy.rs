@@ -174,7 +174,10 @@ fn in_two_rows(queue: &mut Queue, from: &Region, to: &Region) -> Result<()> {
     }
     let tail = (to.bytes % 2 == 1).then_some((to.bytes - 2, 1));
     for (start, width) in [(0, to.bytes / 2)].into_iter().chain(tail) {
-        let rows = |base: usize| Rows { address: base + start, pitch: width };
+        let rows = |base: usize| Rows {
+            address: base + start,
+            pitch: width,
+        };
         queue.copy_2d(rows(to.address), rows(source), width, 2)?;
     }
     Ok(())

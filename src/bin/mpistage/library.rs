@@ -33,6 +33,7 @@ pub fn path() -> Result<PathBuf> {
 }
 
 /// A debug build only notes where the file is, which keeps it quick to link.
+#[allow(unused_macros, reason = "`cargo check` links no library to carry")]
 macro_rules! carry {
     ($relative_path:literal, $absolute_path:literal) => {
         Carried(|| {
