@@ -14,13 +14,11 @@ pub struct Tuning {
     /// Jobs, counting one more for each MiB, that the copy engines do before the mover is compiled. A
     /// program that sends a few messages never waits for the compiler (140 ms, then cached).
     pub compile_after: usize,
-    /// Of the mover, beside a peer's: 100 MB takes 107, 91 and 93 with 1, 2 and 4.
+    /// Of the mover. 100 MB takes 107, 91 and 93 with 1, 2 and 4.
     pub blocks_per_multiprocessor: u32,
     /// Of all the movers on a card. A multiprocessor holds 8, and a kernel that does not fit waits for
-    /// another to end.
+    /// another to end: an Allreduce on 8 ranks takes 46 with this limit and 175 without.
     pub shared_blocks_per_multiprocessor: u32,
-    /// Of a mover that has a time-sliced card to itself.
-    pub sliced_blocks_per_multiprocessor: u32,
     /// What a block copies between two fences: a power of two from 4 to 32 KiB. 16 and 32 time alike.
     pub tile_bytes: usize,
     /// From this size a sole reader drops the slot from the L2 cache, to spare the write-back:
@@ -32,6 +30,7 @@ pub struct Tuning {
     /// It lingers only if the last job was this recent.
     pub busy_gap_ns: u64,
     /// How long it holds on to a time-sliced card, where the next job would wait for two context switches.
+    /// A loop of 16 MiB broadcasts takes about 70 with it and 307 without. Longer slows other rows.
     pub sliced_linger_ns: u64,
     /// How long one launch accepts jobs, and so the longest that it holds up a device synchronise.
     pub lifetime_ns: u64,
@@ -53,9 +52,9 @@ pub struct Tuning {
     pub bus_chunk_max: usize,
     /// What the CPU writes to a slot between two updates of its progress.
     pub host_chunk: usize,
-    /// From these sizes the CPU's copies of a message bypass its cache.
-    pub stream_into_slot_from: usize,
-    pub stream_out_of_slot_from: usize,
+    /// From this size the CPU's copies of a message bypass its cache: 100 MB to a host rank takes 13,000
+    /// against 15,000. At 1 MiB it is slower.
+    pub stream_from: usize,
     /// The least that a reader copies over the bus before the message is complete.
     pub piece_min: usize,
     /// Up to this size the CPU reduces host places on a time-sliced card, in less time than a switch:
@@ -69,7 +68,6 @@ impl Default for Tuning {
             compile_after: 8,
             blocks_per_multiprocessor: 2,
             shared_blocks_per_multiprocessor: 6,
-            sliced_blocks_per_multiprocessor: 4,
             tile_bytes: 16 << 10,
             discard_from: 4 << 20,
             linger_ns: 15_000,
@@ -85,8 +83,7 @@ impl Default for Tuning {
             bus_chunk_min: 256 << 10,
             bus_chunk_max: 2 << 20,
             host_chunk: 64 << 10,
-            stream_into_slot_from: 8 << 20,
-            stream_out_of_slot_from: 8 << 20,
+            stream_from: 8 << 20,
             piece_min: 128 << 10,
             cpu_combine_bytes: 256 << 10,
         }
@@ -102,10 +99,12 @@ pub fn tuning() -> &'static Tuning {
 impl Tuning {
     pub(super) fn mover_blocks(&self, gpu: &Gpu) -> u32 {
         let each = |blocks: u32| gpu.multiprocessors() * blocks;
-        if gpu.time_sliced() {
-            return each(self.sliced_blocks_per_multiprocessor);
-        }
-        let share = each(self.shared_blocks_per_multiprocessor) / gpu.users().max(1) as u32;
+        let side_by_side = if gpu.time_sliced() {
+            1
+        } else {
+            gpu.users().max(1)
+        };
+        let share = each(self.shared_blocks_per_multiprocessor) / side_by_side as u32;
         share.clamp(2, each(self.blocks_per_multiprocessor).max(2))
     }
 

@@ -1,4 +1,4 @@
-//! Which arena a payload goes through. `docs/performance.md` says how the figures were measured.
+//! Which arena a payload goes through. The thresholds follow from the costs in `docs/performance.md`.
 
 use super::board::{Board, LEAD};
 use crate::cuda::{Gpu, Memory, tuning};
@@ -21,6 +21,7 @@ const FOLLOWS_HISTORY_FROM: usize = 32 << 10;
 /// What a rank that runs ahead in a loop of collectives leaves in its arenas.
 const AHEAD_BYTES: usize = 256 << 20;
 
+/// Up to this size, a copy takes as long as the call that starts it.
 const SMALL_PART: usize = 8 << 10;
 
 /// The bytes in the current and the last run of sends that were in flight together.

@@ -48,7 +48,7 @@ fn start(from: &Region, slot: &Slot) -> Result<Option<Transfer>> {
         copy(from, &to)?.wait()?;
         slot.progress.publish(from.bytes);
     } else {
-        let is_large = from.bytes >= tuning().stream_into_slot_from;
+        let is_large = from.bytes >= tuning().stream_from;
         let copy_chunk = if is_large {
             stream_on_host
         } else {

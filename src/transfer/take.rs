@@ -180,7 +180,7 @@ impl InPieces {
                 self.from.slice(self.started..end),
                 self.to.slice(self.started..end),
             );
-            if by_cpu && self.to.bytes >= tuning().stream_out_of_slot_from {
+            if by_cpu && self.to.bytes >= tuning().stream_from {
                 stream_on_host(from.address, to.address, to.bytes);
             } else {
                 self.pieces.push_back(copy(&from, &to)?);
