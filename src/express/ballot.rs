@@ -30,6 +30,7 @@ pub struct Voter {
     rank: usize,
     size: usize,
     reached: AtomicU64,
+    last_nonblocking: AtomicU64,
 }
 
 fn locked<R>(board: &Board, action: impl FnOnce() -> R) -> R {
@@ -79,6 +80,7 @@ impl Voter {
             rank,
             size,
             reached: AtomicU64::new(0),
+            last_nonblocking: AtomicU64::new(0),
         })
     }
 
@@ -163,11 +165,17 @@ impl Voter {
         Some(express)
     }
 
-    /// Whether every rank has finished the collective `lead` before this one, if that was express.
-    pub fn is_within(&self, lead: usize, number: u64) -> bool {
+    /// Whether this rank may start an express collective, being at most `lead` ahead of the others. It
+    /// never waits for a nonblocking one, which a rank may leave unfinished while it waits for us.
+    pub fn may_start(&self, number: u64, blocks: bool, lead: usize) -> bool {
+        if !blocks {
+            self.last_nonblocking.store(number, Relaxed);
+        }
         let earlier = number.saturating_sub(lead as u64);
         let pass = self.pass(earlier);
-        pass.number.load(Acquire) != earlier || pass.unfinished.load(Acquire) == 0
+        earlier <= self.last_nonblocking.load(Relaxed)
+            || pass.number.load(Acquire) != earlier
+            || pass.unfinished.load(Acquire) == 0
     }
 
     pub fn pass(&self, number: u64) -> &'static Pass {
@@ -264,6 +272,20 @@ mod tests {
             1,
             "a ballot is used again"
         );
+    }
+
+    #[test]
+    fn a_rank_that_runs_ahead_waits_only_for_blocking_collectives() {
+        let board = &*Box::leak(Box::new(Board::create(1).unwrap()));
+        let voter = Voter::enrol(board, 2, 0, 2).unwrap();
+        let may_start = |blocks| {
+            let number = voter.arrive(Wish::Yes).unwrap();
+            assert_eq!(voter.decide(number, Wish::Yes), Some(true));
+            voter.may_start(number, blocks, 1)
+        };
+        assert_eq!([false, true, true].map(may_start), [true, true, false]);
+        voter.pass(2).unfinished.store(0, Release);
+        assert!(voter.may_start(3, true, 1));
     }
 
     #[test]

@@ -40,11 +40,13 @@ pub fn collective(
     }
     let plan = own_plan.map_or_else(|| planner()?.plan(), Ok);
     let rounds = plan.and_then(|plan| plan.ready(mpi, &comm));
-    if let (Ok(rounds), Form::Blocking) = (&rounds, form) {
-        let given = rounds.iter().flat_map(|round| &round.gives);
-        let lead = choice::lead(given.map(|(from, _)| from.bytes).sum());
-        request::wait_until(mpi, || voter.is_within(lead, number).then_some(()));
-    }
+    let given = rounds.iter().flatten().flat_map(|round| &round.gives);
+    let lead = choice::lead(given.map(|(from, _)| from.bytes).sum());
+    request::wait_until(mpi, || {
+        voter
+            .may_start(number, form == Form::Blocking, lead)
+            .then_some(())
+    });
     let pass = voter.pass(number);
     Running::start(comm, pass, number, rounds).map(Some)
 }
