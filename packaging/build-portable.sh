@@ -8,12 +8,14 @@ triple=$(rustc --print host-tuple)
 conda=${XDG_CACHE_HOME:-$HOME/.cache}/mpistage-build/glibc-$glibc
 sysroot=$conda/${triple%%-*}-conda-linux-gnu/sysroot
 
-if [[ ! -e $sysroot/usr/lib64/libgcc_eh.a ]]; then
+if [[ ! -e $sysroot/usr/lib64/libgcc_s.so ]]; then
     command -v micromamba >/dev/null ||
         { echo "$0: glibc $glibc comes from conda-forge. Put micromamba on PATH" >&2 && exit 1; }
     micromamba create -qy -p "$conda" -c conda-forge "sysroot_$platform=$glibc" "libgcc-devel_$platform"
     # This machine's own unwinder needs this machine's glibc.
     cp "$conda"/lib/gcc/*/*/libgcc_eh.a "$sysroot/usr/lib64"
+    # rustc always asks for the shared one too.
+    echo 'INPUT(-lgcc_eh)' >"$sysroot/usr/lib64/libgcc_s.so"
 fi
 
 flags=(
