@@ -22,7 +22,7 @@ JOB_SECONDS = 40
 # Atomic additions reorder sums from run to run. Stale halos move the energies by about 1%.
 THERMO_TOLERANCE = 1e-4
 GROMACS_TOLERANCE = 1e-3  # single precision
-CPU_PAIRS = 9
+CPU_PAIRS = 151  # single runs differ by far more than the 1% that is looked for
 
 
 def launch(
@@ -254,6 +254,10 @@ def cpu_lammps(session: Session) -> None:
             "seconds": statistics.median(times),
             "low": min(times),
             "high": max(times),
+            "ratio": statistics.median(
+                ours / (loop_seconds(other.output) or math.nan)
+                for ours, other in zip(times, outcomes[WITHOUT], strict=True)
+            ),
         }
         session.record("", name, row, "ok" if same else "wrong", values)
     session.finished("CPU LAMMPS", since)

@@ -203,12 +203,10 @@ def checked(run: Run) -> list[Table]:
 
 
 def cpu_lammps(run: Run) -> list[Table]:
-    header = ["", "median", "fastest", "slowest", "% added to the median"]
+    header = ["", "median", "fastest", "slowest", "% added, median of pairs"]
     table = Table("LAMMPS without CUDA, loop time in seconds", header)
     for result in run.results:
-        ratio = quotient(
-            result.value("seconds"), run.value("seconds", contestant=WITHOUT)
-        )
+        ratio = result.value("ratio")
         added = (
             at_most(1, 100 * (ratio - 1))
             if ratio and result.contestant == MPISTAGE

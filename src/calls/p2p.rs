@@ -42,13 +42,15 @@ fn is_none_of_ours(call: Call) -> bool {
     hearing::is_deaf() && call.form() != Form::Persistent && may_forward(call)
 }
 
+/// An empty message has to be counted, since it may be received once notices are sent.
+#[inline]
+fn has_bytes(call: Call, [_, count, datatype, ..]: Side) -> bool {
+    call.count(count) > 0 && layout::size(call.mpi, call.handle(datatype)) > Some(0)
+}
+
 #[inline]
 pub fn send(call: Call, mode: SendMode) -> Result<()> {
-    // An empty message is counted, since it may be received once notices are sent.
-    let has_bytes = || {
-        call.count(ONLY_SIDE[1]) > 0 && layout::size(call.mpi, call.handle(ONLY_SIDE[2])) > Some(0)
-    };
-    if is_none_of_ours(call) && has_bytes() {
+    if is_none_of_ours(call) && has_bytes(call, ONLY_SIDE) {
         return call.forward();
     }
     route_send(call, mode)
@@ -157,6 +159,9 @@ fn persistent(
 }
 
 pub fn exchange(call: Call, sending: Side, receiving: Side, comm: Arg) -> Result<()> {
+    if call.form() == Form::Blocking && is_none_of_ours(call) && has_bytes(call, sending) {
+        return call.forward();
+    }
     let (mpi, (outgoing, to), (incoming, from)) = (
         call.mpi,
         read(call, sending, comm),
