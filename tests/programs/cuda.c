@@ -195,14 +195,14 @@ static void device_reset(void) {
     }
 }
 
-/* As PyTorch does: MPI ends from an exit handler, and the driver's own handler has run by then. */
+/* As PyTorch does: MPI ends from an exit handler. trackers.c does so after the driver's own has run. */
 static void finish_at_exit(void) { test_finish(); }
 
 int main(void) {
-    atexit(finish_at_exit);
     if (!host_only())
         CU(cuInit, 0);
     test_start(MPI_THREAD_SINGLE);
+    atexit(finish_at_exit); /* From before MPI_Init, it makes MPICH 5 lose a rank, also without the library. */
     warm_up();
     RUN(send_after_unfinished_work);
     RUN(receive_after_unfinished_work);

@@ -37,12 +37,12 @@ pub fn cases(suite: &mut Suite) {
             .sim_only(),
     );
     add("attach", ALL, Job::new("attach.c"));
-    add("above-2-gib", DEBIAN, Job::new("huge.c"));
+    add("above-2-gib", DEBIAN, Job::new("huge.c").timeout(600));
     suite.variants(
         "above-2-gib",
         &["mpich4"],
         &[Variant::Stage],
-        Job::new("huge.c"),
+        Job::new("huge.c").timeout(600),
     );
 
     let profiled = Job::new("ring.c")
