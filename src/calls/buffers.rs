@@ -1,12 +1,13 @@
 //! The route of every call with buffers that is not point-to-point, in each of its forms.
 
 use super::entry::{conclude, lacks_request};
-use crate::abi::{Call, Form, Handle, Mpi, Result, Scope};
+use crate::abi::{Call, Form, Handle, Message, Mpi, Result, Scope};
 use crate::express::{self, Comm};
+use crate::parts::{self, Parts};
 use crate::route::{self, Class, Question, Reach};
 use crate::staged::{Pending, Persistent, Shared, Staged, Underway, Use};
 use crate::sync::Guarded;
-use crate::{job, request};
+use crate::{job, layout, request};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::sync::Arc;
 
@@ -22,6 +23,12 @@ pub enum Way {
 
 #[inline]
 pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
+    choose_with_target(call, class, uses, None)
+}
+
+/// `target` is what a one-sided call names in the other rank's window.
+#[inline]
+pub fn choose_with_target(call: Call, class: Class, uses: &[Use], target: Option<&Parts>) -> Way {
     if !uses.iter().any(|usage| Staged::concerns(usage.memory)) || lacks_request(call) {
         return Way::AsItIs;
     }
@@ -33,15 +40,17 @@ pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
     }
     job::admit_device_buffer(call.mpi);
     on_device().for_each(|usage| express::introduce(usage.memory));
-    let question = |usage: &Use| Question {
-        class: match call.form() {
-            Form::Persistent => Class::Unprobed,
-            _ => class,
-        },
-        memory: usage.memory,
-        bytes: usage.parts.packed_bytes(),
-        derived: usage.parts.has_derived_type(),
-        reach: reach(call, class),
+    let question = |usage: &Use| {
+        let is_probed = call.form() != Form::Persistent && is_in_one_memory(call.mpi, usage);
+        // MPI also applies the other side's datatype to this buffer's data.
+        let mut sides = uses.iter().map(|side| &side.parts).chain(target);
+        Question {
+            class: if is_probed { class } else { Class::Unprobed },
+            memory: usage.memory,
+            bytes: usage.parts.packed_bytes(),
+            derived: sides.any(Parts::has_derived_type),
+            reach: reach(call, class),
+        }
     };
     if on_device().all(|usage| route::is_native(call.mpi, || question(usage))) {
         Way::Native
@@ -49,6 +58,21 @@ pub fn choose(call: Call, class: Class, uses: &[Use]) -> Way {
         Way::Withheld {
             has_device_buffer: true,
         }
+    }
+}
+
+/// A proof is about one kind of memory, and displacements or a datatype can reach into others.
+fn is_in_one_memory(mpi: &Mpi, usage: &Use) -> bool {
+    let is_there = |part: Message| {
+        let memory = parts::locate(mpi, part);
+        let region = layout::describe(mpi, part.address, part.count, part.datatype, memory);
+        region.is_ok_and(|it| it.bytes == 0 || it.memory == usage.memory && !it.is_mixed())
+    };
+    let is_used = |index| usage.reads.has(index) || usage.writes.has(index);
+    match usage.parts.whole() {
+        Some(whole) => is_there(whole),
+        None => (usage.parts.iter().enumerate())
+            .all(|(index, part)| part.count == 0 || !is_used(index) || is_there(part)),
     }
 }
 

@@ -77,7 +77,7 @@ pub fn operate<const N: usize>(
             result.memory = cuda::Memory::HOST;
         }
     }
-    let way = buffers::choose(call, Class::OneSided, &uses);
+    let way = buffers::choose_with_target(call, Class::OneSided, &uses, Some(&remote));
     let Some(mut staged) = buffers::prepare(call, way, &uses)? else {
         return call.forward();
     };

@@ -30,7 +30,7 @@ pub fn init(
         is_partitioned: true,
         ..direction(parts.with_count(call.word(count) as i64))
     }];
-    let way = buffers::choose(call, Class::PointToPoint, &uses);
+    let way = buffers::choose(call, Class::Unprobed, &uses);
     let Some(staged) = buffers::prepare(call, way, &uses)? else {
         return call.forward();
     };

@@ -30,7 +30,8 @@ pub enum Class {
     OneSided,
     Window,
     File,
-    /// Persistent collectives, partitioned messages and `MPI_Pack_external`, which no probe makes.
+    /// What no probe makes: persistent collectives, partitioned messages, `MPI_Pack_external`, and a
+    /// buffer in several kinds of memory.
     Unprobed,
     Pack,
 }
@@ -48,7 +49,7 @@ pub struct Question {
     pub class: Class,
     pub memory: Memory,
     pub bytes: usize,
-    /// Whether its datatype is not predefined.
+    /// Whether a datatype that the call applies to its data is not predefined.
     pub derived: bool,
     pub reach: Reach,
 }

@@ -202,6 +202,15 @@ fn keeps_programs_right(mpi: &Mpi) -> Result<()> {
     programs.into_iter().chain(errors).try_for_each(run)
 }
 
+fn keeps_unprobed_calls_away(site: &Site) -> Result<()> {
+    let proofs = [("one_sided", false), ("collective", false), ("pack", true)];
+    let proofs = proofs.map(|(class, derived)| {
+        json!({"class": class, "memory": "device", "derived": derived, "faster": [ALL_SIZES]})
+    });
+    site.store(json!({"proofs": proofs}))?;
+    site.expect(site.job("unprobed.c", ""), 2, 0)
+}
+
 fn survives_a_refusal(site: &Site) -> Result<()> {
     site.prove(&["point_to_point"], ALL_SIZES)?;
     for fault in ["refuse-sends", "refuse-receives"] {
@@ -278,6 +287,9 @@ pub fn cases(suite: &mut Suite) {
         survives_a_refusal(&site)?;
         // A rank without the library may be on another node, of which this verdict says nothing.
         site.expect(site.job("ring.c", "").variant(Variant::Partial), 0, 0)
+    });
+    suite.custom("unprobed", &["mpich4"], |mpi| {
+        keeps_unprobed_calls_away(&Site::new(mpi)?)
     });
     suite.long(|suite| suite.custom("programs", DEBIAN, keeps_programs_right));
     suite.custom("no-home", &["mpich4"], has_nowhere_to_store);
