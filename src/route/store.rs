@@ -22,8 +22,7 @@ pub fn places() -> Vec<PathBuf> {
 }
 
 pub(super) fn file_name(key: &Key, extent: Extent) -> String {
-    let extent = ["node", "network"][extent as usize];
-    format!("{:016x}-{extent}.json", key.digest())
+    format!("{:016x}-{}.json", key.digest(), extent.word())
 }
 
 /// Replaces the file in one step: a reader sees the old verdict or the new.

@@ -20,6 +20,13 @@ pub enum Extent {
     Network,
 }
 
+impl Extent {
+    /// Its name in files and options.
+    pub fn word(self) -> &'static str {
+        ["node", "network"][self as usize]
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum DeviceKind {

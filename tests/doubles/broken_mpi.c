@@ -108,9 +108,23 @@ static void open_ipc(message m, int peer, word comm) {
         die("cuIpcOpenMemHandle failed with error 205");
 }
 
+/* MPIR_CVAR_NUM_CLIQUES=2 puts the odd ranks on a node of their own. */
+static int is_on_other_node(int peer, word comm) {
+    MPI_Group group, world;
+    int own, other;
+    PMPI_Comm_group((MPI_Comm)comm, &group);
+    PMPI_Comm_group(MPI_COMM_WORLD, &world);
+    PMPI_Group_rank(world, &own);
+    PMPI_Group_translate_ranks(group, 1, &peer, world, &other);
+    PMPI_Group_free(&group), PMPI_Group_free(&world);
+    return own % 2 != other % 2;
+}
+
 static int send_any(call *c, int blocking) {
     if ((int)c->at[3] == MPI_PROC_NULL)
         return forward(c);
+    if (broken("managed") && cuda_managed((void *)c->at[0]) && is_on_other_node((int)c->at[3], c->at[5]))
+        die("cannot register managed memory with the network");
     message m = reach_message(c, 0);
     open_ipc(m, (int)c->at[3], c->at[5]);
     if (m.on_device && broken("refuse-sends"))
@@ -190,6 +204,8 @@ static int other(call *c, unsigned buffers) {
     for (int i = 0; buffers >> i; i++) {
         if (!(buffers >> i & 1))
             continue;
+        if (broken("managed") && cuda_managed((void *)c->at[i]))
+            die("managed memory is only for messages");
         char *alias = device_alias((void *)c->at[i]);
         if (alias)
             c->at[i] = (word)alias;
@@ -285,6 +301,24 @@ BOTH(Get_accumulate, other, AT(0) | AT(3))
 BOTH(Rget_accumulate, other, AT(0) | AT(3))
 ONE(Fetch_and_op, other, AT(0) | AT(1))
 ONE(Compare_and_swap, other, AT(0) | AT(1) | AT(2))
+
+/* Other ranks name attached memory by what MPI_Get_address says, so that must be the alias too. */
+static word attached;
+
+static int attach(call *c, int attaches) {
+    if (attaches && broken("attach") && device_alias((void *)c->at[1]))
+        die("cannot attach device memory");
+    attached = attaches ? c->at[1] : 0;
+    return other(c, AT(1));
+}
+
+static int get_address(call *c, int location) {
+    return c->at[location] == attached ? other(c, AT(location)) : forward(c);
+}
+
+ONE(Win_attach, attach, 1)
+ONE(Win_detach, attach, 0)
+ONE(Get_address, get_address, 0)
 
 /* These never reach the network, so pinned memory does them no harm. */
 static int local(call *c, int second) {

@@ -30,4 +30,10 @@ static inline int cuda_pinned(const void *address) {
            type == MEMORY_TYPE_HOST;
 }
 
+static inline int cuda_managed(const void *address) {
+    enum { IS_MANAGED = 8 };
+    unsigned managed = 0;
+    return driver_loaded() && !CU_TRY(cuPointerGetAttribute, &managed, IS_MANAGED, (CUdeviceptr)address) && managed;
+}
+
 #endif

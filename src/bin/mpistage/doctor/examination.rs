@@ -91,13 +91,22 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
+    /// Options such as `--node-kind=pool`. Each extent has its own, since memory that fails on the
+    /// network may be right within a node.
+    fn options(&self, name: &str, values: impl Fn(Extent) -> Vec<String>) -> Vec<OsString> {
+        let of = |&extent: &Extent| {
+            let option = move |value| format!("--{}-{name}={value}", extent.word()).into();
+            values(extent).into_iter().map(option)
+        };
+        self.extents.iter().flat_map(of).collect()
+    }
+
     fn run_round(&self, probes: &[&'static Probe], deadline: Instant) -> Result<Vec<Finding>> {
-        let kinds = DeviceKind::ALL.into_iter().filter(|&kind| {
-            let is_against = |it: &Finding| it.veto == Veto::Memory(kind) && it.state != State::Ok;
-            !self.findings.iter().any(is_against)
+        let kinds = self.options("kind", |extent| {
+            let kinds = judge::right_kinds(&self.findings, extent);
+            let values = kinds.filter_map(|kind| kind.to_possible_value());
+            values.map(|value| value.get_name().into()).collect()
         });
-        let names = kinds.filter_map(|kind| kind.to_possible_value());
-        let kinds = Vec::from_iter(names.map(|name| format!("--kind={}", name.get_name()).into()));
         let mut jobs = Vec::new();
         for &probe in probes {
             let words = [&[probe.name.into()], &kinds[..]].concat();
@@ -195,11 +204,12 @@ impl<'a> Examination<'a> {
         let is_shown = |it: Subject| {
             it.class == Class::PointToPoint && it.memory == DeviceKind::Device && !it.derived
         };
-        let is_right = |it| judge::is_right(&self.findings, self.extents[0], it);
-        let subjects = catalogue::subjects().enumerate();
-        let subjects = subjects.filter(|&(_, it)| is_shown(it) || is_right(it));
-        let mut words =
-            Vec::from_iter(subjects.map(|(index, _)| format!("--subject={index}").into()));
+        let mut words = self.options("subject", |extent| {
+            let is_timed = |it| is_shown(it) || judge::is_right(&self.findings, extent, it);
+            let subjects = catalogue::subjects().enumerate();
+            let timed = subjects.filter(|&(_, it)| is_timed(it));
+            timed.map(|(place, _)| place.to_string()).collect()
+        });
         let has_broken = |names: &[&str]| {
             let is_broken = |it: &Finding| it.state == State::Broken && names.contains(&it.probe);
             self.findings.iter().any(is_broken)

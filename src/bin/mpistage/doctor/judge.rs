@@ -1,6 +1,6 @@
 //! From what the jobs said to findings, and from findings and timings to proofs.
 
-use mpistage::route::{Extent, LARGEST_NATIVE, Proof};
+use mpistage::route::{DeviceKind, Extent, LARGEST_NATIVE, Proof};
 use serde::Serialize;
 
 use super::catalogue::{self, Veto};
@@ -149,10 +149,23 @@ pub fn compare(native: &[(Extent, Timing)], own: &[(Extent, Timing)]) -> Vec<Com
     native.iter().chain(only_own).map(comparison).collect()
 }
 
+/// Whatever crosses the network may also meet a rank of its own node.
+fn bearing_on(findings: &[Finding], extent: Extent) -> impl Iterator<Item = &Finding> {
+    findings
+        .iter()
+        .filter(move |finding| finding.extent <= extent)
+}
+
 pub fn is_right(findings: &[Finding], extent: Extent, subject: Subject) -> bool {
-    // Whatever crosses the network may also meet a rank of its own node.
-    let mut bearing = findings.iter().filter(|finding| finding.extent <= extent);
-    !bearing.any(|finding| finding.vetoes(subject))
+    !bearing_on(findings, extent).any(|finding| finding.vetoes(subject))
+}
+
+/// The kinds of memory that have not failed their own probe. Later probes must try each of them.
+pub fn right_kinds(findings: &[Finding], extent: Extent) -> impl Iterator<Item = DeviceKind> {
+    DeviceKind::ALL.into_iter().filter(move |&kind| {
+        !bearing_on(findings, extent)
+            .any(|it| it.state != State::Ok && it.veto == Veto::Memory(kind))
+    })
 }
 
 pub fn proofs(findings: &[Finding], timings: &[Comparison], extent: Extent) -> Vec<Proof> {

@@ -184,6 +184,18 @@ fn two_nodes(mpi: &Mpi) -> Result<()> {
     exits_with(finds(job, wanted), 3).run(mpi).map(drop)
 }
 
+/// Memory that fails on the network alone may still go native within a node, so it is probed there.
+fn probes_each_extent_with_its_own_memory(mpi: &Mpi) -> Result<()> {
+    let job = command("--json --only managed,collectives", &mpi.launcher(4));
+    let job = over_broken_mpi(job, "managed").env("MPIR_CVAR_NUM_CLIQUES", 2);
+    let wanted = [
+        "managed/node: ok",
+        "managed/network: broken",
+        "collectives/node: broken: crashes: MPI_Bcast, 16 B in managed memory",
+    ];
+    exits_with(finds(job, wanted), 3).run(mpi).map(drop)
+}
+
 fn add(suite: &mut Suite, name: &str, code: i32, job: fn(&Mpi) -> Job) {
     suite.custom(name, &["mpich4"], move |mpi| {
         exits_with(job(mpi), code).run(mpi).map(drop)
@@ -195,6 +207,11 @@ pub fn cases(suite: &mut Suite) {
     suite.custom("healthy", &["openmpi4"], passes_a_healthy_mpi);
     suite.custom("broken", DEBIAN, names_each_fault);
     suite.custom("two-nodes", &["mpich4"], two_nodes);
+    suite.custom(
+        "memory-by-extent",
+        &["mpich4"],
+        probes_each_extent_with_its_own_memory,
+    );
     suite.long(|suite| {
         suite.custom("healthy", &ALL[1..], passes_a_healthy_mpi);
         for &fault in FAULTS {
@@ -208,6 +225,10 @@ pub fn cases(suite: &mut Suite) {
             .says("BROKEN   early-send")
             .says("-> mpistage gives the MPI no device memory")
             .says("Found 1 fault in")
+    });
+    add(suite, "dynamic-window", 3, |mpi| {
+        let job = over_broken_mpi(doctor(mpi, "--json --only device-window"), "attach");
+        finds(job, ["device-window/node: broken: crashes: MPI_Win_attach"])
     });
     add(suite, "out-of-time", 6, |mpi| {
         let job = doctor(mpi, "--json --only windows --patience 100 --limit 10");

@@ -1,7 +1,7 @@
 use super::*;
 use crate::doctor::catalogue::PROBES;
+use mpistage::route::Class;
 use mpistage::route::Extent::{Network, Node};
-use mpistage::route::{Class, DeviceKind};
 
 const MESSAGES: Subject = Subject {
     class: Class::PointToPoint,

@@ -22,7 +22,7 @@ use rustix::process::{Resource, Rlimit, Signal};
 
 use super::catalogue::{self, LATE_CUDA, PROBES};
 use super::find;
-use super::protocol::{Event, Rank};
+use super::protocol::{Event, Rank, Subject};
 use crate::{library, run};
 use cuda::{Gpu, NoMemory};
 pub use team::Team;
@@ -52,13 +52,40 @@ pub struct Arguments {
     /// The second rank's GPU. By default it is the last, which is the farthest from the first.
     #[arg(long)]
     gpu: Option<usize>,
+    /// The kinds of memory to probe at each extent.
     #[arg(long)]
-    kind: Vec<DeviceKind>,
-    /// Places in the catalogue's list of subjects.
+    node_kind: Vec<DeviceKind>,
     #[arg(long)]
-    subject: Vec<usize>,
+    network_kind: Vec<DeviceKind>,
+    /// What to time at each extent, as places in the catalogue's list of subjects.
+    #[arg(long)]
+    node_subject: Vec<usize>,
+    #[arg(long)]
+    network_subject: Vec<usize>,
     #[arg(long)]
     unpinned: bool,
+}
+
+impl Arguments {
+    fn is_timing(&self) -> bool {
+        [NATIVE_TIMING, OWN_TIMING].contains(&&*self.name)
+    }
+
+    fn kinds(&self, extent: Extent) -> &[DeviceKind] {
+        match extent {
+            Extent::Node => &self.node_kind,
+            Extent::Network => &self.network_kind,
+        }
+    }
+
+    fn subjects(&self, extent: Extent) -> Vec<Subject> {
+        let places = match extent {
+            Extent::Node => &self.node_subject,
+            Extent::Network => &self.network_subject,
+        };
+        let subject = |&place: &usize| catalogue::subjects().nth(place);
+        places.iter().filter_map(subject).collect()
+    }
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
@@ -95,7 +122,7 @@ fn run_rank(arguments: &Arguments) -> Result<(), Event> {
         false => Event::Fault(format!("{error:#}: {}", team::STEP.lock())),
     };
     mpi!(Init(0, 0)).map_err(judged)?;
-    if !is_timing(arguments) {
+    if !arguments.is_timing() {
         // Jobs that run side by side are all bound to the same cores.
         let mut all = rustix::thread::CpuSet::new();
         (0..rustix::thread::CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
@@ -103,10 +130,6 @@ fn run_rank(arguments: &Arguments) -> Result<(), Event> {
     }
     let gpu = early.map_or_else(start_gpu, Ok)?;
     work(arguments, mpi, &gpu).map_err(judged)
-}
-
-fn is_timing(arguments: &Arguments) -> bool {
-    [NATIVE_TIMING, OWN_TIMING].contains(&&*arguments.name)
 }
 
 /// A probe leaves no core file, does not outlive its launcher, and meets the bare MPI.
@@ -144,7 +167,7 @@ fn restart_with_library(arguments: &Arguments) -> Result<Infallible> {
 fn work(arguments: &Arguments, mpi: &'static Mpi, gpu: &Gpu) -> Outcome {
     let mut teams = Vec::new();
     for extent in [Extent::Node, Extent::Network] {
-        teams.extend(Team::form(mpi, gpu, extent, &arguments.kind)?);
+        teams.extend(Team::form(mpi, gpu, extent, arguments.kinds(extent))?);
     }
     if arguments.name == SURVEY {
         survey(mpi, gpu, &teams)?;
@@ -152,12 +175,8 @@ fn work(arguments: &Arguments, mpi: &'static Mpi, gpu: &Gpu) -> Outcome {
     }
     for team in &teams {
         team.step("the start")?;
-        if is_timing(arguments) {
-            let chosen = |&index: &usize| catalogue::subjects().nth(index);
-            timing::time(
-                team,
-                &Vec::from_iter(arguments.subject.iter().filter_map(chosen)),
-            )?;
+        if arguments.is_timing() {
+            timing::time(team, &arguments.subjects(team.extent))?;
         } else {
             let probe = PROBES.iter().find(|probe| probe.name == arguments.name);
             (probe.context("there is no such probe")?.run)(team)?;

@@ -11,7 +11,7 @@ const ROOM: usize = 256 << 10;
 
 pub fn origins(team: &Team) -> Outcome {
     team.in_pair(|pair| {
-        let each = |&kind| accesses(pair, Place::On(kind), Place::Host);
+        let each = |&kind| in_created_window(pair, Place::On(kind), Place::Host);
         pair.kinds.iter().try_for_each(each)
     })
 }
@@ -19,9 +19,10 @@ pub fn origins(team: &Team) -> Outcome {
 pub fn windows(team: &Team) -> Outcome {
     team.in_pair(|pair| {
         pair.kinds.iter().try_for_each(|&kind| {
-            accesses(pair, Place::Host, Place::On(kind))?;
-            accesses(pair, Place::On(kind), Place::On(kind))?;
-            strided(pair, Place::On(kind))
+            in_created_window(pair, Place::Host, Place::On(kind))?;
+            in_created_window(pair, Place::On(kind), Place::On(kind))?;
+            strided(pair, Place::On(kind))?;
+            in_dynamic_window(pair, Place::On(kind))
         })
     })
 }
@@ -81,91 +82,117 @@ pub fn with_window<T>(
     mpi!(Win_free(&mut { window.0 })).map(|()| result)
 }
 
-fn accesses(pair: &Team, origin: Place, target: Place) -> Outcome {
-    let (peer, int, sum) = (pair.peer(), pair.int(), pair.mpi.handles.sum);
+fn in_created_window(pair: &Team, origin: Place, target: Place) -> Outcome {
     let exposed = pair.gpu.buffer(target, ROOM)?;
-    let (outgoing, incoming) = (
-        pair.gpu.buffer(origin, ROOM)?,
-        pair.gpu.buffer(origin, ROOM)?,
-    );
-    let compared = pair.gpu.buffer(origin, size_of::<i32>())?;
-    let (from, to) = (outgoing.address, incoming.address);
     pair.step(format_args!("MPI_Win_create on {target} memory"))?;
     with_window(pair, exposed, ROOM, |window| {
-        for (count, locks) in [(1, false), (ROOM / 4, false), (1, true), (ROOM / 4, true)] {
-            let epoch = |name: &str, access: &dyn Fn() -> Outcome| {
-                let size = size(4 * count);
-                pair.step(format_args!(
-                    "{name}, {size} from {origin} to {target} memory"
-                ))?;
-                if locks {
-                    mpi!(Win_lock(pair.mpi.numbers.lock_exclusive, peer, 0, window))?;
-                    access()?;
-                    mpi!(Win_unlock(peer, window))?;
-                    return pair.barrier();
-                }
-                mpi!(Win_fence(0, window))?;
+        accesses(pair, origin, exposed, window, 0)
+    })
+}
+
+fn in_dynamic_window(pair: &Team, place: Place) -> Outcome {
+    let (handles, exposed) = (&pair.mpi.handles, pair.gpu.buffer(place, ROOM)?);
+    pair.step(format_args!("MPI_Win_attach of {place} memory"))?;
+    let create = |out| mpi!(Win_create_dynamic(handles.info_null, pair.comm, out));
+    // Some transports have no dynamic windows, and then no job can attach anything.
+    let Ok(window) = created(pair.mpi, create) else {
+        return Ok(());
+    };
+    mpi!(Win_set_errhandler(window, handles.errors_return))?;
+    mpi!(Win_attach(window, exposed.address, ROOM))?;
+    let (mut own, mut start) = (0usize, 0usize);
+    mpi!(Get_address(exposed.address, &mut own))?;
+    let request = pair.irecv(&raw mut start as usize, size_of::<usize>(), handles.byte)?;
+    pair.wait(&[
+        request,
+        pair.isend(&raw const own as usize, size_of::<usize>(), handles.byte)?,
+    ])?;
+    accesses(pair, place, exposed, window, start)?;
+    pair.barrier()?;
+    mpi!(Win_detach(window, exposed.address))?;
+    mpi!(Win_free(&mut { window.0 }))
+}
+
+/// Every operation on a window that holds `exposed`. `start` is the displacement of the peer's.
+fn accesses(pair: &Team, origin: Place, exposed: Buffer, window: Handle, start: usize) -> Outcome {
+    let (peer, int, sum, target) = (pair.peer(), pair.int(), pair.mpi.handles.sum, exposed.place);
+    let outgoing = pair.gpu.buffer(origin, ROOM)?;
+    let incoming = pair.gpu.buffer(origin, ROOM)?;
+    let compared = pair.gpu.buffer(origin, size_of::<i32>())?;
+    let (from, to) = (outgoing.address, incoming.address);
+    for (count, locks) in [(1, false), (ROOM / 4, false), (1, true), (ROOM / 4, true)] {
+        let epoch = |name: &str, access: &dyn Fn() -> Outcome| {
+            let size = size(4 * count);
+            pair.step(format_args!(
+                "{name}, {size} from {origin} to {target} memory"
+            ))?;
+            if locks {
+                mpi!(Win_lock(pair.mpi.numbers.lock_exclusive, peer, 0, window))?;
                 access()?;
-                mpi!(Win_fence(0, window))
-            };
-            let seed = pair.seed();
-            let times = |rank: i32, factor: i32| {
-                let values = pattern(seed + rank as u32, count);
-                Vec::from_iter(values.into_iter().map(|value| factor * value))
-            };
-            outgoing.write(&times(pair.rank, 1))?;
-            epoch("MPI_Put", &|| {
-                mpi!(Put(from, count, int, peer, 0, count, int, window))
+                mpi!(Win_unlock(peer, window))?;
+                return pair.barrier();
+            }
+            mpi!(Win_fence(0, window))?;
+            access()?;
+            mpi!(Win_fence(0, window))
+        };
+        let seed = pair.seed();
+        let times = |rank: i32, factor: i32| {
+            let values = pattern(seed + rank as u32, count);
+            Vec::from_iter(values.into_iter().map(|value| factor * value))
+        };
+        outgoing.write(&times(pair.rank, 1))?;
+        epoch("MPI_Put", &|| {
+            mpi!(Put(from, count, int, peer, start, count, int, window))
+        })?;
+        exposed.expect(&times(peer, 1))?;
+        epoch("MPI_Get", &|| {
+            mpi!(Get(to, count, int, peer, start, count, int, window))
+        })?;
+        incoming.expect(&times(pair.rank, 1))?;
+        epoch("MPI_Accumulate", &|| {
+            mpi!(Accumulate(
+                from, count, int, peer, start, count, int, sum, window
+            ))
+        })?;
+        exposed.expect(&times(peer, 2))?;
+        epoch("MPI_Get_accumulate", &|| {
+            mpi!(Get_accumulate(
+                from, count, int, to, count, int, peer, start, count, int, sum, window
+            ))
+        })?;
+        incoming.expect(&times(pair.rank, 2))?;
+        epoch("MPI_Fetch_and_op", &|| {
+            mpi!(Fetch_and_op(from, to, int, peer, start, sum, window))
+        })?;
+        incoming.expect(&times(pair.rank, 3)[..1])?;
+        exposed.expect(&times(peer, 4)[..1])?;
+        compared.write(&times(pair.rank, 4)[..1])?;
+        epoch("MPI_Compare_and_swap", &|| {
+            mpi!(Compare_and_swap(
+                from,
+                compared.address,
+                to,
+                int,
+                peer,
+                start,
+                window
+            ))
+        })?;
+        incoming.expect(&times(pair.rank, 4)[..1])?;
+        exposed.expect(&times(peer, 1)[..1])?;
+        if locks {
+            let complete =
+                |call: &dyn Fn(*mut usize) -> Outcome| pair.wait(&[created(pair.mpi, call)?]);
+            epoch("MPI_Rput", &|| {
+                complete(&|out| mpi!(Rput(from, count, int, peer, start, count, int, window, out)))
             })?;
             exposed.expect(&times(peer, 1))?;
-            epoch("MPI_Get", &|| {
-                mpi!(Get(to, count, int, peer, 0, count, int, window))
+            epoch("MPI_Rget", &|| {
+                complete(&|out| mpi!(Rget(to, count, int, peer, start, count, int, window, out)))?;
+                incoming.expect(&times(pair.rank, 1))
             })?;
-            incoming.expect(&times(pair.rank, 1))?;
-            epoch("MPI_Accumulate", &|| {
-                mpi!(Accumulate(
-                    from, count, int, peer, 0, count, int, sum, window
-                ))
-            })?;
-            exposed.expect(&times(peer, 2))?;
-            epoch("MPI_Get_accumulate", &|| {
-                mpi!(Get_accumulate(
-                    from, count, int, to, count, int, peer, 0, count, int, sum, window
-                ))
-            })?;
-            incoming.expect(&times(pair.rank, 2))?;
-            epoch("MPI_Fetch_and_op", &|| {
-                mpi!(Fetch_and_op(from, to, int, peer, 0, sum, window))
-            })?;
-            incoming.expect(&times(pair.rank, 3)[..1])?;
-            exposed.expect(&times(peer, 4)[..1])?;
-            compared.write(&times(pair.rank, 4)[..1])?;
-            epoch("MPI_Compare_and_swap", &|| {
-                mpi!(Compare_and_swap(
-                    from,
-                    compared.address,
-                    to,
-                    int,
-                    peer,
-                    0,
-                    window
-                ))
-            })?;
-            incoming.expect(&times(pair.rank, 4)[..1])?;
-            exposed.expect(&times(peer, 1)[..1])?;
-            if locks {
-                let complete =
-                    |start: &dyn Fn(*mut usize) -> Outcome| pair.wait(&[created(pair.mpi, start)?]);
-                epoch("MPI_Rput", &|| {
-                    complete(&|out| mpi!(Rput(from, count, int, peer, 0, count, int, window, out)))
-                })?;
-                exposed.expect(&times(peer, 1))?;
-                epoch("MPI_Rget", &|| {
-                    complete(&|out| mpi!(Rget(to, count, int, peer, 0, count, int, window, out)))?;
-                    incoming.expect(&times(pair.rank, 1))
-                })?;
-            }
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
