@@ -20,6 +20,8 @@ PYTHON_RALLY = Path(__file__).resolve().parent.parent / "program" / "rally.py"
 START_SECONDS = 30
 EXIT_SECONDS = 5
 MOST_FAILURES = 6
+# Open MPI ends its help texts with a null byte, which then starts the next line.
+EVENT = re.compile(r"@ (\{.*\})$")
 # Launchers take a second or two to end a job after a crash.
 FATAL_SIGNAL = re.compile("Process received signal|Caught signal")
 BACKTRACE_SECONDS = 0.2
@@ -227,8 +229,8 @@ class Heat:
         with Process(self.command()) as process:
             process.allow(min(START_SECONDS + self.ranks, self.session.seconds_left()))
             for line in process.lines():
-                if line.startswith("@ {") and line.endswith("}"):
-                    seconds = self.note_event(json.loads(line[2:]))
+                if event := EVENT.search(line):
+                    seconds = self.note_event(json.loads(event[1]))
                     process.allow(min(seconds, self.session.seconds_left()))
                     continue
                 process.remember(line)
