@@ -36,9 +36,12 @@ static inline int count_of(const MPI_Status *status, MPI_Datatype type) {
         CHECK_EQ(count_of(&(status), MPI_BYTE), bytes);                                            \
     } while (0)
 
-/* Initialises MPI at this thread level, and sets `rank` and `ranks`. */
+/* Initialises MPI at this thread level, and sets `rank` and `ranks`. Some CUDA-aware MPIs abort
+ * without a context: TEST_CUDA_FIRST=1 makes one, on the first GPU. */
 static inline void test_start(int thread_level) {
     int provided;
+    if (getenv("TEST_CUDA_FIRST"))
+        gpu_start();
     MPI_Init_thread(NULL, NULL, thread_level, &provided);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);

@@ -26,8 +26,11 @@ static CUcontext current_context(void) {
     return context;
 }
 
-/* Comes first: no driver, then a driver that is not initialised, then a device. */
+/* Comes first: no driver, then a driver that is not initialised, then a device. A CUDA-aware MPI has
+ * started the driver by now. */
 static void cuda_started_late(void) {
+    if (getenv("TEST_CUDA_AWARE") || getenv("TEST_CUDA_FIRST"))
+        return;
     int count;
     traffic t = traffic_new(HOST, HOST, 0);
     traffic_swap(&t, 1000);

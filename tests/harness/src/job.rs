@@ -210,6 +210,7 @@ impl Job {
     }
 
     /// Some message must take this route. `Stage` and `Partial` want the staged route in its place.
+    /// With a pack's `--verdicts`, the native route will do too.
     pub fn takes(mut self, route: Route) -> Job {
         self.routes.push(route);
         self
@@ -226,7 +227,7 @@ impl Job {
     /// Runs the job and checks what is expected.
     pub fn run(&self, mpi: &Mpi) -> Result<Outcome> {
         let outcome = self.launch(mpi)?;
-        match self.verify(&outcome) {
+        match self.verify(mpi, &outcome) {
             Ok(()) => Ok(outcome),
             Err(error) => Err(anyhow::anyhow!("{error:#}\n{outcome}")),
         }
@@ -323,6 +324,10 @@ impl Job {
         if mpi.simulated() {
             settings.push(("LD_LIBRARY_PATH", text(&paths::sim())));
         }
+        if let Some(folder) = &mpi.verdicts {
+            settings.push(("MPISTAGE_VERDICTS", text(folder)));
+            settings.push(("TEST_CUDA_AWARE", "1".into()));
+        }
         if self.has_library() {
             settings.push(("MPISTAGE_SUMMARY", "json".into()));
             settings.push(("MPISTAGE_SUMMARY_FILE", text(&dir.join("summary-%p.json"))));
@@ -340,7 +345,7 @@ impl Job {
             .collect())
     }
 
-    fn verify(&self, outcome: &Outcome) -> Result<()> {
+    fn verify(&self, mpi: &Mpi, outcome: &Outcome) -> Result<()> {
         if self.must_pass {
             ensure!(outcome.succeeded(), "the job failed");
             let passed = outcome.stdout.matches("PASS rank").count();
@@ -350,22 +355,24 @@ impl Job {
                 self.ranks
             );
         }
+        let follows_verdict = |line: &&str| mpi.verdicts.is_some() && line.contains("doctor found");
         ensure!(
-            self.may_log || outcome.log().is_empty(),
+            self.may_log || outcome.log().iter().all(follows_verdict),
             "the library should be silent"
         );
         if self.has_library() {
-            self.verify_routes(outcome)?;
+            self.verify_routes(mpi, outcome)?;
         }
         self.checks.iter().try_for_each(|check| check(outcome))
     }
 
-    fn verify_routes(&self, outcome: &Outcome) -> Result<()> {
+    fn verify_routes(&self, mpi: &Mpi, outcome: &Outcome) -> Result<()> {
         let staged = matches!(self.variant, Variant::Stage | Variant::Partial);
+        let may_go_native = mpi.verdicts.is_some() && self.variant != Variant::Stage;
         for &route in &self.routes {
             let route = if staged { Route::Staged } else { route };
             ensure!(
-                outcome.messages(route)? > 0,
+                outcome.messages(route)? > 0 || may_go_native && outcome.messages(Route::Native)? > 0,
                 "no message took the route {route:?}"
             );
         }

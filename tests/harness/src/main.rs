@@ -33,6 +33,9 @@ struct Options {
     /// In a pack: the same for an MPI with MPICH's ABI, whose libmpi.so.12 the ranks must find
     #[arg(long, value_name = "LAUNCHER")]
     mpich: Vec<String>,
+    /// In a pack: the folder in which doctor stored its verdicts on these launchers
+    #[arg(long, value_name = "FOLDER")]
+    verdicts: Option<PathBuf>,
 }
 
 fn main() -> Result<ExitCode> {
@@ -52,10 +55,14 @@ fn main() -> Result<ExitCode> {
         for (index, launcher) in launchers.iter().enumerate() {
             given.push((
                 format!("{label}#{}", index + 1),
-                Mpi::given(build, launcher)?,
+                Mpi::given(build, launcher, options.verdicts.as_deref())?,
             ));
         }
     }
+    anyhow::ensure!(
+        options.verdicts.is_none() || !given.is_empty(),
+        "--verdicts needs --openmpi or --mpich"
+    );
     let mut trials = if given.is_empty() {
         suite.trials(options.long)
     } else {

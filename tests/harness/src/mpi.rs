@@ -1,7 +1,7 @@
 //! The MPIs under test: how to compile for each, and how to start a job on it.
 
 use crate::paths;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -25,6 +25,8 @@ pub struct Mpi {
     pub family: Family,
     /// The user's own launcher, with a real card behind it and prebuilt programs.
     given_launcher: Option<Vec<String>>,
+    /// The folder with what doctor found under that launcher.
+    pub(crate) verdicts: Option<PathBuf>,
 }
 
 impl Mpi {
@@ -39,17 +41,24 @@ impl Mpi {
             name,
             family,
             given_launcher: None,
+            verdicts: None,
         }
     }
 
     /// Runs the programs built for `name` through `launcher`, in which `{ranks}` stands for their number.
-    pub fn given(name: &'static str, launcher: &str) -> Result<Mpi> {
+    pub fn given(name: &'static str, launcher: &str, verdicts: Option<&Path>) -> Result<Mpi> {
         ensure!(
             launcher.contains("{ranks}"),
             "the launcher '{launcher}' has no {{ranks}}"
         );
+        // Each job has a working directory of its own.
+        let absolute = |folder: &Path| {
+            let found = folder.canonicalize();
+            found.with_context(|| format!("cannot find {}", folder.display()))
+        };
         Ok(Mpi {
             given_launcher: Some(shell_words::split(launcher)?),
+            verdicts: verdicts.map(absolute).transpose()?,
             ..Mpi::named(name)
         })
     }
