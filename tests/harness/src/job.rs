@@ -372,7 +372,8 @@ impl Job {
         for &route in &self.routes {
             let route = if staged { Route::Staged } else { route };
             ensure!(
-                outcome.messages(route)? > 0 || may_go_native && outcome.messages(Route::Native)? > 0,
+                outcome.messages(route)? > 0
+                    || may_go_native && outcome.messages(Route::Native)? > 0,
                 "no message took the route {route:?}"
             );
         }
