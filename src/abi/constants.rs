@@ -90,11 +90,7 @@ handles! {
     double_precision = c"ompi_mpi_dblprec", 0x4c00081f, 0x21c;
     complex = c"ompi_mpi_cplex", 0x4c00081e, 0x21b;
     double_complex = c"ompi_mpi_dblcplex", 0x4c001022, 0x21d;
-    float_int = c"ompi_mpi_float_int", 0x8c000000, 0x228;
-    double_int = c"ompi_mpi_double_int", 0x8c000001, 0x229;
-    long_int = c"ompi_mpi_long_int", 0x8c000002, 0x22a;
     short_int = c"ompi_mpi_short_int", 0x8c000003, 0x22c;
-    long_double_int = c"ompi_mpi_longdbl_int", 0x8c000004, 0x22d;
     sum = c"ompi_mpi_op_sum", 0x58000003, 0x021;
     prod = c"ompi_mpi_op_prod", 0x58000004, 0x024;
     min = c"ompi_mpi_op_min", 0x58000002, 0x022;
@@ -105,8 +101,6 @@ handles! {
     band = c"ompi_mpi_op_band", 0x58000006, 0x028;
     bor = c"ompi_mpi_op_bor", 0x58000008, 0x029;
     bxor = c"ompi_mpi_op_bxor", 0x5800000a, 0x02a;
-    minloc = c"ompi_mpi_op_minloc", 0x5800000b, 0x038;
-    maxloc = c"ompi_mpi_op_maxloc", 0x5800000c, 0x039;
     replace = c"ompi_mpi_op_replace", 0x5800000d, 0x03c;
     no_op = c"ompi_mpi_op_no_op", 0x5800000e, 0x03d;
 }
@@ -124,12 +118,10 @@ numbers! {
     root = [-4, -3, -4];
     undefined = [-32766, -32766, -32766];
     thread_multiple = [3, 3, 4096];
-    err_buffer = [1, 1, 1];
     err_count = [2, 2, 2];
     err_type = [3, 3, 3];
     err_comm = [5, 5, 5];
     err_request = [7, 19, 7];
-    err_arg = [13, 12, 13];
     err_truncate = [15, 14, 15];
     err_other = [16, 15, 16];
     err_in_status = [18, 17, 19];
@@ -153,7 +145,6 @@ numbers! {
     combiner_f90_integer = [16, 17, 115];
     combiner_resized = [17, 18, 116];
     order_c = [0, 56, 12];
-    distribute_block = [0, 121, 17];
     distribute_cyclic = [1, 122, 18];
     distribute_none = [2, 123, 16];
     distribute_dflt_darg = [-1, -49767, 19];
@@ -163,6 +154,5 @@ numbers! {
     win_base = [7, 0x6600_0001, 601];
     win_model = [11, 0x6600_0009, 605];
     win_separate = [1, 1, 322];
-    lock_shared = [2, 235, 302];
     lock_exclusive = [1, 234, 301];
 }

@@ -12,7 +12,7 @@ use crate::abi::{Error, Handle, Mpi, Result};
 
 /// The most constructors that may lie between a datatype and a predefined one. It bounds the
 /// recursion of everything that walks a layout.
-pub const MOST_LEVELS: usize = 256;
+const MOST_LEVELS: usize = 256;
 
 impl From<Overflow> for Error {
     fn from(overflow: Overflow) -> Error {

@@ -19,7 +19,6 @@ use std::ops::Range;
 
 pub use buffer::{describe, is_predefined, locate, packed_twin, size};
 pub use cache::{forget, forget_all};
-pub use decode::MOST_LEVELS;
 pub use region::{Region, Strided};
 pub use shape::{Entry, Form, Node, Overflow, Shape};
 pub use twin::Twin;

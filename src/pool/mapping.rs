@@ -56,11 +56,11 @@ impl Mapping {
         unsafe { libc::madvise(self.address as *mut _, self.bytes, advice) };
     }
 
-    /// Makes the last page fault.
-    pub fn guard_end(&self) -> bool {
+    /// Makes the last page fault, unless the process has no mapping to spare.
+    pub fn guard_end(&self) {
         let last = self.address + self.bytes - page_size();
         // SAFETY: our own page, which nothing refers to.
-        unsafe { libc::mprotect(last as *mut _, page_size(), libc::PROT_NONE) == 0 }
+        unsafe { libc::mprotect(last as *mut _, page_size(), libc::PROT_NONE) };
     }
 
     pub fn address(&self) -> usize {
