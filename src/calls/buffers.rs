@@ -1,14 +1,12 @@
 //! The route of every call with buffers that is not point-to-point, in each of its forms.
 
 use super::entry::{conclude, lacks_request};
-use crate::abi::{Call, Form, Handle, Message, Mpi, Result, Scope};
-use crate::express::{self, Comm};
+use super::reach;
+use crate::abi::{Call, Form, Handle, Message, Mpi, Result};
 use crate::parts::{self, Parts};
-use crate::route::{self, Class, Question, Reach};
+use crate::route::{self, Class, Question};
 use crate::staged::{Pending, Persistent, Shared, Staged, Underway, Use};
-use crate::sync::Guarded;
-use crate::{job, layout, request};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use crate::{express, job, layout, request};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +47,7 @@ pub fn choose_with_target(call: Call, class: Class, uses: &[Use], target: Option
             memory: usage.memory,
             bytes: usage.parts.packed_bytes(),
             derived: sides.any(Parts::has_derived_type),
-            reach: reach(call, class),
+            reach: reach::of(call, class),
         }
     };
     if on_device().all(|usage| route::is_native(call.mpi, || question(usage))) {
@@ -74,36 +72,6 @@ fn is_in_one_memory(mpi: &Mpi, usage: &Use) -> bool {
         None => (usage.parts.iter().enumerate())
             .all(|(index, part)| part.count == 0 || !is_used(index) || is_there(part)),
     }
-}
-
-pub fn reach(call: Call, class: Class) -> Reach {
-    match call.scope() {
-        _ if class == Class::Pack => Reach::Node,
-        Scope::Comm(comm) if Comm::of(comm).is_some_and(|comm| comm.is_on_node()) => Reach::Node,
-        Scope::Window(window) if is_on_node(call.mpi, window) => Reach::Node,
-        _ => Reach::Anywhere,
-    }
-}
-
-/// Whether all of a window's ranks are on this node. Only a job with a verdict asks.
-static ON_NODE: Guarded<FxHashMap<Handle, bool>> =
-    Guarded::new(FxHashMap::with_hasher(FxBuildHasher));
-
-fn is_on_node(mpi: &Mpi, window: Handle) -> bool {
-    if let Some(known) = ON_NODE.with(|windows| windows.get(&window).copied()) {
-        return known;
-    }
-    let (Some(world), Ok(ranks)) = (Comm::of(mpi.handles.comm_world), mpi.world_ranks_of(window))
-    else {
-        return false;
-    };
-    let answer = ranks.into_iter().all(|rank| world.is_near(rank));
-    ON_NODE.with(|windows| windows.insert(window, answer));
-    answer
-}
-
-pub fn forget_window(window: Handle) {
-    ON_NODE.with(|windows| windows.remove(&window));
 }
 
 /// `None` if the call can go to MPI as it is.

@@ -15,4 +15,5 @@ mod p2p;
 mod packing;
 mod partitioned;
 mod queries;
+mod reach;
 mod requests;

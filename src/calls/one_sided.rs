@@ -1,6 +1,6 @@
 //! One-sided communication (MPI 4.1, chapter 12).
 
-use super::buffers;
+use super::{buffers, reach};
 use crate::abi::{self, Arg, Call, Error, Form, Handle, Result, Scope};
 use crate::layout::{self, Region};
 use crate::parts::{Buffer, Parts};
@@ -132,7 +132,7 @@ fn device_memory(call: Call, base: Arg, size: Arg) -> Option<(Region, bool)> {
         memory,
         bytes,
         derived: false,
-        reach: buffers::reach(call, Class::Window),
+        reach: reach::of(call, Class::Window),
     });
     Some((
         Region::contiguous(call.word(base), bytes, memory),
@@ -180,7 +180,7 @@ pub fn free(call: Call, window: Arg) -> Result<()> {
         return call.forward();
     };
     request::forget_scope(window);
-    buffers::forget_window(window);
+    reach::forget_window(window);
     exposed::free(call.mpi, window, || {
         epoch::complete(call.mpi, window, None, || call.forward())
     })
