@@ -69,7 +69,7 @@ fn detect() -> Option<Abi> {
 }
 
 /// What `MPI_Get_library_version` says. It may be called before `MPI_Init`.
-pub fn library_version() -> Option<String> {
+fn library_version() -> Option<String> {
     // Twice the largest MPI_MAX_LIBRARY_VERSION_STRING, since the ABI may be unknown.
     let mut text = vec![0u8; 16384];
     let mut length = 0i32;
@@ -77,6 +77,13 @@ pub fn library_version() -> Option<String> {
     unsafe { crate::real!(Get_library_version(text.as_mut_ptr(), &mut length)) }.ok()?;
     let text = CStr::from_bytes_until_nul(&text).ok()?;
     Some(text.to_string_lossy().into_owned())
+}
+
+/// The MPI's name and release, without the details of its build.
+pub fn library_name() -> Option<String> {
+    let version = library_version()?;
+    let start = version.split(['\n', ',']).next()?;
+    Some(Vec::from_iter(start.split_whitespace()).join(" "))
 }
 
 /// MPICH before 4.2 on UCX, which has faults that staging must avoid.

@@ -13,7 +13,7 @@ mod value;
 
 use once_cell::sync::Lazy;
 
-pub use places::{FileSource, SITE_VARIABLE, Sources, USER_VARIABLE};
+pub use places::{FileSource, SITE_VARIABLE, Sources, USER_VARIABLE, user_directory};
 pub use resolve::{Configuration, Origin};
 pub use table::{Setting, Settings, TABLE};
 pub use value::{Mode, Registration, SummaryFormat};

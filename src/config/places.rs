@@ -61,6 +61,16 @@ fn user_file() -> Option<PathBuf> {
     Some(base.join("mpistage/config.toml"))
 }
 
+/// Where the user keeps state or caches: what the XDG `variable` names, or `in_home`.
+pub fn user_directory(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named = path_in(variable).filter(|path| path.is_absolute());
+    Some(
+        named
+            .or_else(|| Some(env::home_dir()?.join(in_home)))?
+            .join("mpistage"),
+    )
+}
+
 /// The library or the command, whichever holds this code.
 fn own_file() -> Option<PathBuf> {
     let (own_base, own_name) = object_at(own_file as *const libc::c_void)?;

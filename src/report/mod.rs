@@ -54,3 +54,10 @@ pub fn finish() {
         request.write(&Summary::of_this_process());
     }
 }
+
+/// A number of bytes for people to read, such as `4 KiB` or `1.5 MiB`.
+pub fn size(bytes: usize) -> String {
+    bytesize::ByteSize(bytes as u64)
+        .to_string()
+        .replace(".0", "")
+}

@@ -1,6 +1,7 @@
 //! What a verdict is about.
 
-use super::driver::{self, Driver};
+use super::driver::Driver;
+use super::loader;
 use crate::abi::{self, Abi};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -43,12 +44,10 @@ impl Key {
     /// `None` without an MPI or an initialised driver.
     pub fn of_this_process(device: i32) -> Option<Self> {
         let (driver, mpi) = (Driver::loaded()?, mpi_file()?);
-        let version = abi::library_version()?;
-        let first_line = version.split(['\n', ',']).next().unwrap_or_default();
         let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
         let variables = variables.filter(|(name, _)| is_transport_setting(name));
         Some(Self {
-            version: Vec::from_iter(first_line.split_whitespace()).join(" "),
+            version: abi::library_name()?,
             driver: driver.release()?,
             gpu: driver.model(device)?,
             settings: variables.chain(setting_files(&mpi)).collect(),
@@ -106,7 +105,7 @@ fn mpi_file() -> Option<PathBuf> {
     // Python opens its MPI out of the global scope, so each object is asked.
     abi::loaded_objects()
         .iter()
-        .find_map(|object| driver::file_defining(object, c"PMPI_Comm_rank"))
+        .find_map(|object| loader::file_defining(object, c"PMPI_Comm_rank"))
 }
 
 /// The size and the time of each library that was tested. Most are loaded only by `MPI_Init`, so

@@ -3,6 +3,7 @@
 mod choice;
 mod driver;
 mod key;
+mod loader;
 mod refusal;
 mod registration;
 pub mod store;

@@ -2,21 +2,18 @@
 
 use super::{Extent, Key, Proof, Verdict};
 use crate::config;
+use std::fmt;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{env, fmt};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// The directory that the setting names, then the user's own.
 pub fn places() -> Vec<PathBuf> {
-    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let state = state
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".local/state")));
-    let own = state.map(|state| state.join("mpistage/verdicts"));
+    let state = config::user_directory("XDG_STATE_HOME", ".local/state");
+    let own = state.map(|state| state.join("verdicts"));
     let named = config::get().verdicts.clone();
     named.into_iter().chain(own).collect()
 }

@@ -1,7 +1,7 @@
 //! Asks the network adapters whether they can register a piece of memory, through the libibverbs
 //! that the MPI has loaded.
 
-use super::driver;
+use super::loader;
 use libloading::os::unix::Library;
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
@@ -40,7 +40,7 @@ unsafe fn function<F>(handle: *mut c_void, name: &CStr) -> Option<F> {
 impl Verbs {
     /// `None` unless it is in the process and has an adapter.
     pub fn loaded() -> Option<Self> {
-        let handle = driver::attach(c"libibverbs.so.1")?.into_raw();
+        let handle = loader::attach(c"libibverbs.so.1")?.into_raw();
         // SAFETY: the signatures are those of infiniband/verbs.h.
         let verbs = unsafe {
             Self {

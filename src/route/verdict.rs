@@ -2,7 +2,7 @@
 
 use super::{Class, Files, Key};
 use crate::cuda::Kind;
-use bytesize::ByteSize;
+use crate::report;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::fmt;
@@ -148,7 +148,7 @@ impl fmt::Display for Class {
 impl fmt::Display for Proof {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let types = if self.derived { ", derived types" } else { "" };
-        let size = |bytes| ByteSize(bytes).to_string().replace(".0", "");
+        let size = |bytes| report::size(bytes as usize);
         let range = |&(first, last): &(u64, u64)| match (first, last >= LARGEST_NATIVE) {
             (0, true) => "all sizes".to_owned(),
             (0, false) => format!("below {}", size(last + 1)),

@@ -5,9 +5,8 @@ use std::fmt::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint;
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use mpistage::abi::{self, Abi};
 use mpistage::config::{self, Mode};
 use mpistage::route::Key;
@@ -45,10 +44,11 @@ impl Rows {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    let find = |name| {
-        program::find(name).map_err(|e| anyhow!("cannot find {name:?}: {}", run::cause(name, &e)))
-    };
-    let program = arguments.program.as_deref().map(find).transpose()?;
+    let program = arguments
+        .program
+        .as_deref()
+        .map(program::require)
+        .transpose()?;
     if let Some(program) = &program {
         ensure!(program.is_file(), "{program:?} is not a file");
     }
@@ -103,13 +103,7 @@ fn describe_mpi(program: &Path, rows: &mut Rows) -> Result<bool> {
     let path = match program::mpi_of(program)? {
         MpiUse::Shared(path) => path,
         MpiUse::BuiltIn => bail!("its MPI is linked statically; link it with a shared libmpi"),
-        MpiUse::NotSeen { missing } if !missing.is_empty() => {
-            bail!(
-                "the loader cannot find {}; load the program's modules",
-                missing.join(", ")
-            )
-        }
-        MpiUse::NotSeen { .. } => {
+        MpiUse::NotSeen => {
             rows.add(
                 "MPI",
                 "none is linked; if it opens or starts one, give info that library or program",
@@ -117,14 +111,8 @@ fn describe_mpi(program: &Path, rows: &mut Rows) -> Result<bool> {
             return Ok(false);
         }
     };
-    // SAFETY: it is what the program would load, and it stays for the life of this process.
-    let mpi = unsafe { Library::open(Some(&path), RTLD_LAZY | RTLD_GLOBAL) };
-    mpi.with_context(|| format!("cannot load {}", path.display()))?
-        .into_raw();
-
-    let version = abi::library_version().unwrap_or_default();
-    let first_line = version.split(['\n', ',']).next().unwrap_or_default();
-    let name = Vec::from_iter(first_line.split_whitespace()).join(" ");
+    program::load_mpi(&path)?;
+    let name = abi::library_name().unwrap_or_default();
     rows.add("MPI", format_args!("{name} ({})", path.display()));
     let mpi =
         abi::mpi().context("the MPI's ABI is unknown, so every call would go straight to it")?;

@@ -11,6 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use mpistage::config;
 use mpistage::report::BUILD;
 
 pub const NAME: &str = "libmpistage.so";
@@ -68,17 +69,11 @@ fn unpack() -> Result<PathBuf> {
         .filter_map(|Carried(read)| read())
         .find(|bytes| memchr::memmem::find(bytes, BUILD.as_bytes()).is_some())
         .context("this command carries no copy; install mpistage again")?;
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
+    let cache = config::user_directory("XDG_CACHE_HOME", ".cache")
         .context("there is no home directory to unpack it in; set XDG_CACHE_HOME")?;
     // Named for its content, so that an upgrade leaves running jobs their file.
     let hash = xxhash_rust::xxh3::xxh3_64(&bytes);
-    let directory = cache.join(format!(
-        "mpistage/{}-{hash:016x}",
-        env!("CARGO_PKG_VERSION")
-    ));
+    let directory = cache.join(format!("{}-{hash:016x}", env!("CARGO_PKG_VERSION")));
     let path = directory.join(NAME);
     if !path.exists() {
         write_whole(&directory, &path, &bytes).with_context(|| {

@@ -8,9 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use elf::abi::{PT_DYNAMIC, PT_INTERP};
 use elf::endian::AnyEndian;
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use rustix::process::{getgid, getuid};
 
 use crate::library;
@@ -49,10 +50,7 @@ pub enum MpiUse {
     /// The MPI is part of the program, so its calls cannot be intercepted.
     BuiltIn,
     /// None is linked. It may still open one, or start a program that does.
-    NotSeen {
-        /// Libraries that it needs and the loader cannot find.
-        missing: Vec<String>,
-    },
+    NotSeen,
 }
 
 /// The file that `execvp` would run.
@@ -61,6 +59,26 @@ pub fn find(name: &OsStr) -> io::Result<PathBuf> {
         return std::fs::metadata(name).map(|_| name.into());
     }
     which::which(name).map_err(|_| io::ErrorKind::NotFound.into())
+}
+
+/// As [`find`], for a name that the user has typed.
+pub fn require(name: &OsStr) -> Result<PathBuf> {
+    find(name).map_err(|error| anyhow!("cannot find {name:?}: {}", why_not_started(name, &error)))
+}
+
+/// Why `name` could not be started, in words that say what to do.
+pub fn why_not_started(name: &OsStr, error: &io::Error) -> String {
+    if error.kind() != io::ErrorKind::NotFound {
+        error.to_string()
+    } else if find(name).is_ok() {
+        "its interpreter is missing; check a script's first line and its line endings".into()
+    } else if name.as_encoded_bytes().contains(&b'/') {
+        "no such file".into()
+    } else if Path::new(name).is_file() {
+        format!("it is not on PATH; did you mean ./{}?", name.display())
+    } else {
+        "it is not on PATH".into()
+    }
 }
 
 /// `None` also for a script, or a file that cannot be read.
@@ -105,12 +123,12 @@ pub fn mpi_of(program: &Path) -> Result<MpiUse> {
         let files = maps
             .lines()
             .filter_map(|line| Some(&line[line.find('/')?..]));
-        return Ok(mpi_among(files, Vec::new()));
+        return Ok(mpi_among(files));
     }
     // `$ORIGIN` is the directory of the real file.
     let program = program.canonicalize()?;
     let Some(elf) = open(&program) else {
-        return Ok(mpi_among([], Vec::new()));
+        return Ok(MpiUse::NotSeen);
     };
     if defines_mpi(&program) {
         return Ok(if is_shared_library(elf) && is_named_as_library(&program) {
@@ -123,27 +141,39 @@ pub fn mpi_of(program: &Path) -> Result<MpiUse> {
     let (mut found, mut missing) = (Vec::new(), Vec::new());
     for line in listing.lines().map(str::trim) {
         if let Some(name) = line.strip_suffix(" => not found") {
-            missing.push(name.to_owned());
+            missing.push(name);
         } else if let Some((entry, _address)) = line.rsplit_once(" (0x") {
             found.push(entry.split_once(" => ").map_or(entry, |(_, path)| path));
         }
     }
-    Ok(mpi_among(found, missing))
+    let mpi = mpi_among(found);
+    ensure!(
+        mpi != MpiUse::NotSeen || missing.is_empty(),
+        "the loader cannot find {}; load the program's modules",
+        missing.join(", ")
+    );
+    Ok(mpi)
+}
+
+/// Loads an MPI into this process for good, as the loader would for a program.
+pub fn load_mpi(path: &Path) -> Result<()> {
+    // SAFETY: it is the user's MPI, and is never unloaded.
+    let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+    std::mem::forget(library.with_context(|| format!("cannot load {}", path.display()))?);
+    Ok(())
 }
 
 fn is_named_as_library(path: &Path) -> bool {
     file_name(path.as_os_str()).contains(".so")
 }
 
-fn mpi_among<'a>(files: impl IntoIterator<Item = &'a str>, missing: Vec<String>) -> MpiUse {
+fn mpi_among<'a>(files: impl IntoIterator<Item = &'a str>) -> MpiUse {
     let mut files: Vec<_> = files.into_iter().map(Path::new).collect();
     files.dedup();
     files
         .into_iter()
         .find(|file| !file.ends_with(library::NAME) && defines_mpi(file))
-        .map_or(MpiUse::NotSeen { missing }, |file| {
-            MpiUse::Shared(file.into())
-        })
+        .map_or(MpiUse::NotSeen, |file| MpiUse::Shared(file.into()))
 }
 
 /// The interpreter, if `program` is Python or a script for it.

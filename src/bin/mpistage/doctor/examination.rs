@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use mpistage::route::{Class, DeviceKind, Extent};
 
 use super::catalogue::{self, GATE, IPC, Probe, Round, Veto};
-use super::job::{self, End, GRACE, Transcript};
+use super::job::Transcript;
 use super::judge::{self, Comparison, Finding, State};
+use super::launcher::Launcher;
 use super::probe::{NATIVE_TIMING, OWN_TIMING};
 use super::protocol::{Event, Rank, Subject, Timing};
 use crate::complain;
@@ -19,29 +20,6 @@ use crate::complain;
 const MOST_SIDE_BY_SIDE: usize = 4;
 /// Networks register a few large buffers at a time.
 const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;
-
-pub struct Launcher {
-    /// Up to and including `mpistage probe`.
-    pub words: Vec<OsString>,
-    pub patience: Duration,
-}
-
-impl Launcher {
-    pub fn run(&self, words: &[OsString], deadline: Instant) -> Result<Transcript> {
-        let left = deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            let (events, output) = Default::default();
-            return Ok(Transcript {
-                events,
-                output,
-                end: End::OutOfTime,
-            });
-        }
-        let seconds = format!("--seconds={}", (left + 2 * GRACE).as_secs());
-        let words = [&self.words, words, &[seconds.into()]].concat();
-        job::run(&words, self.patience, deadline)
-    }
-}
 
 pub struct Examination<'a> {
     launcher: &'a Launcher,

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use mpistage::abi::{self, Mpi};
 
 use crate::program::{self, MpiUse, file_name};
@@ -62,22 +61,16 @@ pub fn launcher_rank() -> usize {
 
 /// Runs in the rank, since a launcher may set the search path. `prefix` is the launcher's.
 pub fn load_mpi(program: Option<&Path>, prefix: Option<&Path>) -> Result<&'static Mpi> {
-    let load = |path: &Path| {
-        // SAFETY: it is the user's MPI, and stays for the life of this process.
-        let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
-        library.with_context(|| format!("cannot load {}", path.display()))
-    };
-    let library = match program.map(mpi_of).transpose()? {
-        Some(path) => load(&path)?,
+    match program {
+        Some(program) => program::load_mpi(&mpi_of(program)?)?,
         // A file that is there and does not load must not give way to another MPI.
         None => candidates(prefix)
             .find_map(|path| match path.is_absolute() {
-                true => path.exists().then(|| load(&path)),
-                false => load(&path).ok().map(Ok),
+                true => path.exists().then(|| program::load_mpi(&path)),
+                false => program::load_mpi(&path).ok().map(Ok),
             })
             .context("none goes with the launcher; name a program with --program")??,
-    };
-    library.into_raw();
+    }
     abi::mpi().context("the MPI's ABI is unknown")
 }
 
@@ -86,13 +79,7 @@ fn mpi_of(program: &Path) -> Result<PathBuf> {
     match program::mpi_of(program)? {
         MpiUse::Shared(path) => Ok(path),
         MpiUse::BuiltIn => bail!("{name} has it linked statically; link it with a shared libmpi"),
-        MpiUse::NotSeen { missing } if missing.is_empty() => bail!("{name} is linked to none"),
-        MpiUse::NotSeen { missing } => {
-            bail!(
-                "the loader cannot find {}; load the program's modules",
-                missing.join(", ")
-            )
-        }
+        MpiUse::NotSeen => bail!("{name} is linked to none"),
     }
 }
 

@@ -5,29 +5,29 @@ mod examination;
 mod find;
 mod job;
 mod judge;
+mod launcher;
 pub mod probe;
 mod protocol;
+mod record;
 mod report;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::Result;
 use clap::ValueHint;
 use clap::builder::PossibleValuesParser;
 use mpistage::config;
-use mpistage::route::{Extent, Verdict, store};
 
-use crate::{complain, print, program, run};
-use catalogue::{PROBES, Veto};
-use examination::{Examination, Launcher};
-use job::{End, GRACE};
-use judge::{Comparison, Finding, State};
-use protocol::{Event, Rank};
-use report::{Native, Report};
+use crate::{complain, print};
+use catalogue::PROBES;
+use examination::Examination;
+use job::GRACE;
+use judge::State;
+use launcher::{Absent, Launcher};
+use report::{FORMAT_VERSION, Native, Report};
 
 const FAULTS: u8 = 3;
 const NO_GPU: u8 = 4;
@@ -67,31 +67,20 @@ pub struct Arguments {
     launcher: Vec<OsString>,
 }
 
-/// Why there is nothing to examine.
-#[derive(Debug, thiserror::Error)]
-enum Absent {
-    #[error("there is no usable GPU: {0}. Run doctor where the jobs run.")]
-    Gpu(String),
-    #[error("there is no MPI: {0}")]
-    Mpi(String),
-}
-
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let report = match examine(arguments) {
         Ok(report) => report,
         Err(error) => {
             if arguments.json {
-                let json = serde_json::json!({"mpistage_doctor": 1, "error": format!("{error:#}")});
+                let json = serde_json::json!({"mpistage_doctor": FORMAT_VERSION, "error": format!("{error:#}")});
                 print(format!("{json}\n"))?;
             }
             let absent = error.downcast::<Absent>()?;
             complain(&absent);
-            return Ok(if matches!(absent, Absent::Gpu(_)) {
-                NO_GPU
-            } else {
-                NO_MPI
-            }
-            .into());
+            return Ok(match absent {
+                Absent::Gpu(_) => NO_GPU.into(),
+                Absent::Mpi(_) => NO_MPI.into(),
+            });
         }
     };
     if arguments.json {
@@ -113,8 +102,13 @@ fn examine(arguments: &Arguments) -> Result<Report> {
         .map_err(anyhow::Error::msg)?;
     let began = Instant::now();
     let time = Duration::from_secs(arguments.limit.into()) - GRACE - Duration::from_secs(1);
-    let launcher = launcher(arguments)?;
-    let ranks = survey(&launcher, began + time)?;
+    let patience = Duration::from_secs(arguments.patience.into());
+    let launcher = Launcher::new(
+        arguments.launcher.clone(),
+        arguments.program.as_deref(),
+        patience,
+    )?;
+    let ranks = launcher.survey(began + time)?;
     if arguments.program.is_none() {
         complain(format_args!(
             "testing {}; --program names another MPI",
@@ -147,8 +141,8 @@ fn examine(arguments: &Arguments) -> Result<Report> {
             let mut proofs = judge::proofs(&findings, &timings, extent);
             proofs.retain(|proof| !proof.faster.is_empty());
             native.extend(proofs.into_iter().map(|proof| Native { extent, proof }));
-            for verdict in verdicts(&ranks, &findings, &timings, extent) {
-                match save(&verdict) {
+            for verdict in record::verdicts(&ranks, &findings, &timings, extent) {
+                match record::save(&verdict) {
                     Ok(path) => stored.push(path),
                     Err(cause) => not_stored = Some(cause),
                 }
@@ -161,7 +155,7 @@ fn examine(arguments: &Arguments) -> Result<Report> {
     hosts.sort();
     hosts.dedup();
     Ok(Report {
-        mpistage_doctor: 1,
+        mpistage_doctor: FORMAT_VERSION,
         key: ranks[0].key.clone(),
         claims_cuda: ranks[0].claims_cuda,
         faults: findings
@@ -177,111 +171,4 @@ fn examine(arguments: &Arguments) -> Result<Report> {
         stored,
         not_stored,
     })
-}
-
-fn launcher(arguments: &Arguments) -> Result<Launcher> {
-    let find = |name| -> Result<PathBuf> {
-        let found = program::find(name);
-        let found = found.map_err(|e| anyhow!("cannot find {name:?}: {}", run::cause(name, &e)))?;
-        Ok(std::path::absolute(found)?)
-    };
-    let program = arguments.program.as_deref().map(find).transpose()?;
-    let mut words = arguments.launcher.clone();
-    if words.is_empty() {
-        let none = "no mpiexec, mpirun or srun is on PATH. Load its module, or name the launcher.";
-        words = find::launcher(program.as_deref()).ok_or(Absent::Mpi(none.into()))?;
-    }
-    let prefix = find::prefix_of(&find(&words[0].clone())?);
-    words.extend([std::env::current_exe()?.into(), "probe".into()]);
-    for (option, path) in [("--program", program), ("--prefix", prefix)] {
-        words.extend(
-            path.into_iter()
-                .flat_map(|path| [option.into(), path.into()]),
-        );
-    }
-    Ok(Launcher {
-        words,
-        patience: Duration::from_secs(arguments.patience.into()),
-    })
-}
-
-/// The ranks in order, each as it describes itself.
-fn survey(launcher: &Launcher, deadline: Instant) -> Result<Vec<Rank>> {
-    let transcript = launcher.run(&[probe::SURVEY.into()], deadline)?;
-    let (mut ranks, mut output) = (Vec::new(), transcript.output);
-    for event in transcript.events {
-        match event {
-            Event::Rank(rank) => ranks.push(*rank),
-            Event::NoGpu(cause) => bail!(Absent::Gpu(cause)),
-            Event::NoMpi(cause) => bail!(Absent::Mpi(cause)),
-            Event::Fault(cause) | Event::Unable(cause) => output.push_back(cause),
-            _ => {}
-        }
-    }
-    ranks.sort_by_key(|rank| rank.rank);
-    ensure!(
-        ranks.first().is_none_or(|rank| rank.ranks > 1),
-        "doctor needs two ranks, and {} sees one. Give the launcher `-n 2`, and check that it \
-         belongs to this MPI.",
-        ranks[0].key.mpi
-    );
-    let is_complete = ranks
-        .first()
-        .is_some_and(|it| it.ranks as usize == ranks.len());
-    if transcript.end != End::Success || !is_complete {
-        let end = match transcript.end {
-            End::Silent | End::OutOfTime => "does not end",
-            _ => "fails",
-        };
-        let output = String::from_iter(output.iter().map(|line| format!("\n  {line}")));
-        bail!(
-            "a job that only starts MPI {end}. Check the launcher's options, and that every node \
-             can run this command by the same path.{output}"
-        );
-    }
-    Ok(ranks)
-}
-
-/// One for each key among the ranks that took part.
-fn verdicts(
-    ranks: &[Rank],
-    findings: &[Finding],
-    timings: &[Comparison],
-    extent: Extent,
-) -> Vec<Verdict> {
-    let is_fault = |it: &&Finding| it.extent == extent && it.state == State::Broken;
-    let faults = Vec::from_iter(findings.iter().filter(is_fault));
-    let has = |veto| faults.iter().any(|finding| finding.veto == veto);
-    let mut verdicts: Vec<Verdict> = Vec::new();
-    for rank in ranks.iter().filter(|rank| rank.extents.contains(&extent)) {
-        if verdicts.iter().all(|verdict| verdict.key != rank.key) {
-            verdicts.push(Verdict {
-                key: rank.key.clone(),
-                files: rank.files.clone(),
-                extent,
-                written: SystemTime::UNIX_EPOCH
-                    .elapsed()
-                    .map_or(0, |time| time.as_secs()),
-                faults: faults.iter().map(|finding| finding.probe.into()).collect(),
-                allocated_pinned_fails: has(Veto::AllocatedPinned),
-                registered_pinned_fails: has(Veto::RegisteredPinned),
-                proofs: judge::proofs(findings, timings, extent),
-            });
-        }
-    }
-    verdicts
-}
-
-/// In the first place that can be written: a site's is closed to its users.
-fn save(verdict: &Verdict) -> Result<PathBuf, String> {
-    let mut cause = "there is no home directory".to_owned();
-    for place in store::places() {
-        match store::save(verdict, &place) {
-            Ok(path) => return Ok(path),
-            Err(error) => cause = format!("cannot write to {} ({error})", place.display()),
-        }
-    }
-    Err(format!(
-        "{cause}. Set MPISTAGE_VERDICTS to a directory that the nodes can read."
-    ))
 }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
+use mpistage::report::size;
 use mpistage::route::{Class, DeviceKind, Extent, Key, Proof};
 use serde::Serialize;
 
 use super::judge::{Comparison, Finding, State};
+
+pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -104,7 +106,7 @@ impl Report {
             }
             let [native, own] = [timing.native_microseconds, timing.mpistage_microseconds]
                 .map(|time| time.map_or("-".into(), |time| format!("{time:.1}")));
-            let size = ByteSize(timing.bytes).to_string().replace(".0", "");
+            let size = size(timing.bytes as usize);
             writeln!(f, "  {:<23}{size:>10}{native:>12}{own:>12}", timing.pattern)?;
         }
         Ok(())

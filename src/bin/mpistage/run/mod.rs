@@ -5,8 +5,8 @@ mod launcher;
 pub mod preload;
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
+use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
@@ -45,7 +45,10 @@ pub fn main(arguments: Arguments) -> ExitCode {
         Err(error) => (format!("{error:#}"), CANNOT_PRELOAD),
         Ok(error) => {
             let absent = error.kind() == ErrorKind::NotFound;
-            let message = format!("cannot run {name:?}: {}", cause(&name, &error));
+            let message = format!(
+                "cannot run {name:?}: {}",
+                program::why_not_started(&name, &error)
+            );
             (message, if absent { NOT_FOUND } else { CANNOT_EXECUTE })
         }
     };
@@ -54,7 +57,7 @@ pub fn main(arguments: Arguments) -> ExitCode {
 }
 
 /// The command line `words`, with the library preloaded into every process that it starts.
-pub fn command(mut words: Vec<OsString>) -> Result<Command> {
+fn command(mut words: Vec<OsString>) -> Result<Command> {
     let library = library::path()?;
     let mut variables = preload::variables(&library)?;
     let first = program::find(&words[0]).ok();
@@ -70,19 +73,4 @@ pub fn command(mut words: Vec<OsString>) -> Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs(variables);
     Ok(command)
-}
-
-/// Why `name` could not be started, in words that say what to do.
-pub fn cause(name: &OsStr, error: &io::Error) -> String {
-    if error.kind() != ErrorKind::NotFound {
-        error.to_string()
-    } else if program::find(name).is_ok() {
-        "its interpreter is missing; check a script's first line and its line endings".into()
-    } else if name.as_encoded_bytes().contains(&b'/') {
-        "no such file".into()
-    } else if std::path::Path::new(name).is_file() {
-        format!("it is not on PATH; did you mean ./{}?", name.display())
-    } else {
-        "it is not on PATH".into()
-    }
 }

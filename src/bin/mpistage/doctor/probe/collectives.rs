@@ -5,9 +5,10 @@ use std::ffi::c_int;
 
 use anyhow::Result;
 use mpistage::abi::{Handle, Symbol, Word};
+use mpistage::report::size;
 
 use super::cuda::{Buffer, DEVICE, Place};
-use super::team::{BLANK, created, explain, mpi, pattern, size};
+use super::team::{BLANK, created, explain, mpi, pattern};
 use super::{Outcome, Team};
 
 const LARGEST: usize = 1 << 17;

@@ -4,42 +4,13 @@
 //! MPI has left pending.
 
 use std::cell::Cell;
-use std::ffi::c_int;
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::*;
-use libloading::Library;
 use mpistage::route::DeviceKind;
-use once_cell::sync::OnceCell;
 
-/// # Safety
-/// The words must fit the function.
-pub unsafe fn call(name: &str, words: &[usize]) -> Result<()> {
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> c_int;
-    static DRIVER: OnceCell<Library> = OnceCell::new();
-    // SAFETY: the caller's promise. C functions ignore arguments past their own.
-    let code = unsafe {
-        let driver = DRIVER.get_or_try_init(|| Library::new("libcuda.so.1"));
-        let function = driver.ok().context("libcuda.so.1 is not found")?;
-        let w = |index| words.get(index).copied().unwrap_or(0);
-        function.get::<Function>(name)?(w(0), w(1), w(2), w(3), w(4))
-    };
-    ensure!(code == 0, "{name} failed with error {code}");
-    Ok(())
-}
-
-/// Calls the driver. A probe's process is expendable, and its arguments are all its own.
-macro_rules! cu {
-    ($name:ident($($argument:expr),*)) => {
-        // Unlike `let`, a match keeps the temporaries that the words point to.
-        match [$(mpistage::abi::Word::word($argument)),*] {
-            // SAFETY: each use passes the arguments that cuda.h gives the function.
-            words => unsafe { $crate::doctor::probe::cuda::call(stringify!($name), &words) },
-        }
-    };
-}
-pub(super) use cu;
+use crate::driver::cu;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {

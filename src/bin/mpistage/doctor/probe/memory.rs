@@ -1,11 +1,12 @@
 //! Probes of the kinds of memory, and of memory that goes away.
 
 use anyhow::{Result, ensure};
+use mpistage::report::size;
 use mpistage::route::DeviceKind;
 
 use super::cuda::{DEVICE, Place};
 use super::p2p::{ROOM, SIZES};
-use super::team::{mpi, pattern, size};
+use super::team::{mpi, pattern};
 use super::{Outcome, Team};
 
 pub fn pool(team: &Team) -> Outcome {

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use mpistage::abi::Handle;
+use mpistage::report::size;
 
 use super::cuda::{Buffer, Place};
-use super::team::{BLANK, created, mpi, pattern, size};
+use super::team::{BLANK, created, mpi, pattern};
 use super::{Outcome, Team};
 
 const ROOM: usize = 256 << 10;

@@ -5,10 +5,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use mpistage::abi::Handle;
+use mpistage::report::size;
 
-use super::cuda::{Buffer, DEVICE, Place, cu};
-use super::team::{BLANK, created, mpi, pattern, size};
+use super::cuda::{Buffer, DEVICE, Place};
+use super::team::{BLANK, created, mpi, pattern};
 use super::{Outcome, Team};
+use crate::driver::cu;
 
 /// Room for the largest message of these probes, and a little more.
 pub const ROOM: usize = (4 << 20) + 64;
@@ -65,24 +67,25 @@ pub fn large(team: &Team) -> Outcome {
     })
 }
 
-pub fn early_receive(team: &Team) -> Outcome {
+/// Repeats a message between one rank's `device` buffer and the other's host or device buffer.
+/// `message` gets those two, the values to send and the number of the round.
+fn race(
+    team: &Team,
+    direction: &str,
+    rounds_by_size: [u64; 3],
+    message: impl Fn(&Team, Buffer, Buffer, &[i32], u64) -> Outcome,
+) -> Outcome {
     team.in_pair(|pair| {
-        let (comm, int) = (pair.comm, pair.int());
         let device = pair.gpu.buffer(DEVICE, ROOM)?;
-        for source in [pair.gpu.buffer(Place::Host, ROOM)?, device] {
-            for (bytes, rounds) in SIZES.into_iter().zip([50, 10, 3]) {
-                pair.step(format_args!("{} from {} memory", size(bytes), source.place))?;
-                for _ in 0..rounds {
-                    let (values, count) = (pattern(pair.seed(), bytes / 4), bytes / 4);
-                    if pair.rank == 0 {
-                        source.write(&values)?;
-                        pair.wait(&[pair.isend(source.address, count, int)?])?;
-                        continue;
-                    }
-                    mpi!(Recv(device.address, count, int, 0, 0, comm, pair.ignored()))?;
-                    // The end lands last, and is quick to read.
-                    device.skip(bytes - 4).expect(&values[count - 1..])?;
-                    device.expect(&values)?;
+        for other in [pair.gpu.buffer(Place::Host, ROOM)?, device] {
+            for (bytes, rounds) in SIZES.into_iter().zip(rounds_by_size) {
+                pair.step(format_args!(
+                    "{} {direction} {} memory",
+                    size(bytes),
+                    other.place
+                ))?;
+                for round in 0..rounds {
+                    message(pair, device, other, &pattern(pair.seed(), bytes / 4), round)?;
                 }
             }
         }
@@ -90,32 +93,54 @@ pub fn early_receive(team: &Team) -> Outcome {
     })
 }
 
-pub fn early_send(team: &Team) -> Outcome {
-    team.in_pair(|pair| {
-        let (comm, int) = (pair.comm, pair.int());
-        let device = pair.gpu.buffer(DEVICE, ROOM)?;
-        for target in [pair.gpu.buffer(Place::Host, ROOM)?, device] {
-            for (bytes, rounds) in SIZES.into_iter().zip([20, 10, 3]) {
-                pair.step(format_args!("{} to {} memory", size(bytes), target.place))?;
-                for round in 0..rounds {
-                    let (values, count) = (pattern(pair.seed(), bytes / 4), bytes / 4);
-                    if pair.rank == 0 {
-                        device.write(&values)?;
-                        mpi!(Send(device.address, count, int, 1, 0, comm))?;
-                        device.skip(bytes - 4).write(&[BLANK])?;
-                        device.write(&[BLANK])?;
-                    } else {
-                        sleep(Duration::from_millis(round % 2 * 2));
-                        pair.wait(&[pair.irecv(target.address, count, int)?])?;
-                        cu!(cuCtxSynchronize(0))?;
-                        target.expect(&values)?;
-                    }
-                    pair.barrier()?;
-                }
+pub fn early_receive(team: &Team) -> Outcome {
+    race(
+        team,
+        "from",
+        [50, 10, 3],
+        |pair, device, source, values, _| {
+            let (count, int) = (values.len(), pair.int());
+            if pair.rank == 0 {
+                source.write(values)?;
+                return pair.wait(&[pair.isend(source.address, count, int)?]);
             }
-        }
-        Ok(())
-    })
+            mpi!(Recv(
+                device.address,
+                count,
+                int,
+                0,
+                0,
+                pair.comm,
+                pair.ignored()
+            ))?;
+            // The end lands last, and is quick to read.
+            device.skip(4 * (count - 1)).expect(&values[count - 1..])?;
+            device.expect(values)
+        },
+    )
+}
+
+pub fn early_send(team: &Team) -> Outcome {
+    race(
+        team,
+        "to",
+        [20, 10, 3],
+        |pair, device, target, values, round| {
+            let (count, int) = (values.len(), pair.int());
+            if pair.rank == 0 {
+                device.write(values)?;
+                mpi!(Send(device.address, count, int, 1, 0, pair.comm))?;
+                device.skip(4 * (count - 1)).write(&[BLANK])?;
+                device.write(&[BLANK])?;
+            } else {
+                sleep(Duration::from_millis(round % 2 * 2));
+                pair.wait(&[pair.irecv(target.address, count, int)?])?;
+                cu!(cuCtxSynchronize(0))?;
+                target.expect(values)?;
+            }
+            pair.barrier()
+        },
+    )
 }
 
 pub fn windows(team: &Team) -> Outcome {

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use std::fmt::Display;
 
 use anyhow::{Result, anyhow};
-use bytesize::ByteSize;
 use mpistage::abi::{Abi, Error, Handle, Mpi};
+use mpistage::report::size;
 use mpistage::route::{DeviceKind, Extent};
 
 use super::Outcome;
@@ -58,10 +58,6 @@ pub fn pattern(seed: u32, count: usize) -> Vec<i32> {
     let start = seed.wrapping_mul(0x85eb_ca6b);
     let value = |index: u32| (start.wrapping_add(index.wrapping_mul(0x9e37_79b1)) >> 12) as i32;
     (0..count as u32).map(value).collect()
-}
-
-pub fn size(bytes: usize) -> String {
-    ByteSize(bytes as u64).to_string().replace(".0", "")
 }
 
 pub struct Team<'a> {

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use mpistage::report::size;
 use mpistage::route::{Class, DeviceKind};
 
 use super::cuda::{Buffer, Place};
 use super::one_sided::with_window;
-use super::team::{mpi, size};
+use super::team::mpi;
 use super::{Outcome, Team};
 use crate::doctor::protocol::{Event, Subject, Timing};
 
