@@ -5,11 +5,8 @@
 #include "operations.h"
 #include <ctype.h>
 
-#if defined OMPI_MAJOR_VERSION && OMPI_MAJOR_VERSION < 5
-#define PERSISTENT_IS_EXTENSION 1
-#else
-#define PERSISTENT_IS_EXTENSION 0
-#endif
+/* Asked at run time, since a test pack's build for Open MPI 4 runs on 5 too. */
+#define PERSISTENT_IS_EXTENSION mpi_is("Open MPI v4")
 
 /* Open MPI crashes if the type of a pending collective is freed, on host memory too. */
 #ifdef OPEN_MPI
