@@ -21,3 +21,4 @@ pub mod route;
 mod staged;
 mod sync;
 pub mod transfer;
+mod turns;

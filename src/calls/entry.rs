@@ -1,9 +1,9 @@
 //! What every exported function does around its handler.
 
 use crate::abi::{self, Call, Error, Form, Function, Result};
-use crate::job;
 use crate::request::{self, Operation};
 use crate::staged::exposed;
+use crate::{job, turns};
 use std::ffi::c_int;
 
 /// # Safety
@@ -20,6 +20,23 @@ pub unsafe fn enter(
     };
     // SAFETY: as above.
     let call = unsafe { Call::new(mpi, function, words) };
+    let in_turn = function.synchronises && turns::apply();
+    if in_turn {
+        turns::enter(function.tells);
+    }
+    let result = handle(call, handler);
+    if in_turn {
+        turns::leave(|poll| request::wait_until(mpi, poll));
+    }
+    match result {
+        Ok(()) => 0,
+        Err(error) => mpi.raise(error, function.real.name(), call.scope()),
+    }
+}
+
+#[inline]
+fn handle(call: Call, handler: fn(Call) -> Result<()>) -> Result<()> {
+    let (mpi, function) = (call.mpi, call.function);
     let mut result = if function.tells && exposed::any() {
         exposed::publish_all(mpi).and_then(|()| handler(call))
     } else if job::is_active() || call.needs_narrow_arrays() {
@@ -33,10 +50,7 @@ pub unsafe fn enter(
             result = result.and(exposed::refresh_all(mpi));
         }
     }
-    match result {
-        Ok(()) => 0,
-        Err(error) => mpi.raise(error, function.real.name(), call.scope()),
-    }
+    result
 }
 
 /// # Safety

@@ -5,7 +5,7 @@ use crate::abi::{Arg, Call, Envelope, Form, Message, Mpi, Result, SendMode, Stat
 use crate::express::{Comm, hearing};
 use crate::p2p::{self, Inbound, Outbound};
 use crate::request::{self, Hold, Operation};
-use crate::{layout, sync};
+use crate::{cuda, layout, sync};
 use std::sync::Arc;
 
 /// Buffer, count, datatype, peer and tag.
@@ -119,6 +119,7 @@ fn route_receive(call: Call) -> Result<()> {
 
 #[inline]
 fn receive_directly(call: Call, inbound: Inbound) -> Result<()> {
+    cuda::release_card(true);
     let mut status = Status::default();
     let result = call.forward_with(&[(call.last(), (&mut status).word())]);
     if result.is_ok()

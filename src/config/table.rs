@@ -73,6 +73,11 @@ settings! {
     /// blocking stream while it communicates, and that synchronises its buffers itself.
     stream_order: bool = "on",
 
+    /// Whether ranks that share a card without MPS may take turns to compute, which saves context
+    /// switches. The library tries it now and then, and keeps to it while the program runs faster.
+    /// Turn it off to profile a program's own timing.
+    take_turns: bool = "on",
+
     /// Whether the MPI may be given host memory that CUDA has pinned. Some networks cannot register
     /// such memory: `unpinned` gives them memory that CUDA has never seen, at the cost of a copy.
     /// `pinned` never makes that copy. `auto` lets the library decide.

@@ -235,6 +235,10 @@ impl Drop for Gpu {
     }
 }
 
+pub(super) fn for_each(action: impl FnMut(&Arc<Gpu>)) {
+    GPUS.read().iter().for_each(action);
+}
+
 /// Lets go of every GPU. Safe after the driver has shut down.
 pub fn shutdown() {
     for gpu in std::mem::take(&mut *GPUS.write()) {

@@ -25,7 +25,7 @@ pub use driver::{Error, Result};
 pub use gpu::{Gpu, OneStep, shutdown};
 pub use kernel::{Function, Kernel};
 pub use memory::{Kind, Memory, allocation, classify, in_use};
-pub use mover::{Gaps, Job, Outcome, Source, Stamps, Submitted, Worth};
+pub use mover::{Gaps, Job, Outcome, Source, Stamps, Submitted, Worth, release_card};
 pub use pin::Pin;
 pub use queue::{Queue, Rows, Ticket};
 pub use reduction::{Element, Op, Reduction};

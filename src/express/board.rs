@@ -5,6 +5,7 @@
 
 use crate::pool::Mapping;
 use crate::transfer::Progress;
+use crate::turns::Token;
 use rustix::fs::{self, FallocateFlags, MemfdFlags};
 use rustix::process::{Resource, getrlimit};
 use std::io;
@@ -65,6 +66,8 @@ pub struct Seat {
     /// Envelopes for this rank, and its own that have been read.
     pub inbox: Line<Stack>,
     pub returns: Line<Stack>,
+    /// For its card, if no lower seat has the same.
+    pub token: Line<Token>,
     /// The ids of its device segments.
     pub segments: [AtomicU32; SEGMENTS],
 }
@@ -191,7 +194,7 @@ fn check_file_limit(bytes: u64) -> io::Result<()> {
 
 impl Board {
     /// Only ranks that lay the board out alike may meet.
-    pub const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-1");
+    pub const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), "-2");
 
     pub fn create(seats: usize) -> io::Result<Self> {
         let bytes = Areas::of(seats.min(MOST_SEATS)).end as u64;

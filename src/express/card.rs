@@ -6,6 +6,7 @@ use super::BOARD;
 use super::board::Board;
 use super::socket::Listener;
 use crate::cuda::{Gpu, Memory};
+use crate::turns;
 use once_cell::sync::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -74,8 +75,11 @@ pub fn introduce(memory: Memory) {
         && let Ok(gpu) = home.gpu()
     {
         home.cards_seen.store(named, Relaxed);
-        let users = (0..board.seats).filter(|&seat| uuid_of(board, seat) == gpu.uuid());
-        gpu.set_users(users.count());
+        let mut users = (0..board.seats).filter(|&seat| uuid_of(board, seat) == gpu.uuid());
+        gpu.set_users(users.clone().count());
+        if let Some(first) = users.next().filter(|_| gpu.time_sliced()) {
+            turns::join(&board.seat(first).token.0, board.own, first == board.own);
+        }
     }
 }
 

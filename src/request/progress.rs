@@ -3,7 +3,7 @@
 use super::table::{self, FREED_DELIVERIES, Polled, TABLE, Ticket, has_background};
 use super::{Operation, Outcome, Step};
 use crate::abi::{Envelope, Handle, Mpi};
-use crate::sync;
+use crate::{cuda, sync, turns};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::cell::Cell;
@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 const SWEEP: usize = 32;
 /// Threads that all sweep in every turn mostly keep each other from their own operations.
 const THREADED_SWEEP_EVERY: u32 = 16;
+/// Turns between looks at whether the card is held in vain.
+const RELEASE_EVERY: u32 = 8;
 /// Turns between looks at the clock.
 const PATIENCE: u32 = 64;
 /// After this long, whatever we wait for may need this core.
@@ -53,6 +55,9 @@ pub fn wait_until<T>(mpi: &'static Mpi, mut poll: impl FnMut() -> Option<T>) -> 
         if !sync::is_threaded() || turn % THREADED_SWEEP_EVERY == 0 {
             sweep(mpi);
         }
+        if turn % RELEASE_EVERY == 0 {
+            cuda::release_card(false);
+        }
         if turn == PATIENCE {
             drive_mpi(mpi);
             if since.get_or_insert_with(Instant::now).elapsed() > YIELD_AFTER {
@@ -66,9 +71,18 @@ pub fn wait_until<T>(mpi: &'static Mpi, mut poll: impl FnMut() -> Option<T>) -> 
 /// Waits for an operation that has no token.
 #[inline]
 pub fn finish(mpi: &'static Mpi, mut operation: impl Operation) -> Outcome {
-    wait_until(mpi, || match operation.advance(mpi) {
+    step_until_done(mpi, || operation.advance(mpi))
+}
+
+#[inline]
+pub fn step_until_done(mpi: &'static Mpi, mut step: impl FnMut() -> Step) -> Outcome {
+    wait_until(mpi, || match step() {
         Step::Done(outcome) => Some(outcome),
-        _ => None,
+        Step::Moving => {
+            turns::note_busy();
+            None
+        }
+        Step::Waiting => None,
     })
 }
 

@@ -6,6 +6,7 @@
 use super::{Operation, Outcome, Restart, Step};
 use crate::abi::{Error, Handle, Mpi, Result, Scope};
 use crate::sync::Guarded;
+use crate::turns;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::VecDeque;
 use std::mem;
@@ -229,7 +230,10 @@ pub fn poll(mpi: &'static Mpi, Ticket(place): Ticket) -> Polled {
     };
     let polled = match operation.advance(mpi) {
         Step::Waiting => Polled::Waiting,
-        Step::Moving => Polled::Moving,
+        Step::Moving => {
+            turns::note_busy();
+            Polled::Moving
+        }
         Step::Done(outcome) => {
             drop(operation);
             end(mpi, place, outcome);

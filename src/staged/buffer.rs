@@ -5,7 +5,7 @@ use crate::cuda::{self, Memory, Moment, OneStep};
 use crate::layout::{self, Region, Twin};
 use crate::pool::Block;
 use crate::transfer::{self, Transfer};
-use crate::{request, route};
+use crate::{request, route, turns};
 
 /// Programs call MPI with kernels still running, and rely on its copies coming after them. This waits
 /// for those kernels.
@@ -20,9 +20,13 @@ pub fn complete(mpi: &'static Mpi, mut transfer: Transfer) -> Result<()> {
     until_true(mpi, || Ok(transfer.poll()?))
 }
 
+/// For work that needs no other rank.
 #[inline]
 pub fn until_true(mpi: &'static Mpi, mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
-    request::wait_until(mpi, || poll().map(|done| done.then_some(())).transpose())
+    request::wait_until(mpi, || {
+        turns::note_busy();
+        poll().map(|done| done.then_some(())).transpose()
+    })
 }
 
 /// A block that holds a buffer's bytes, packed.

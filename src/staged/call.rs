@@ -1,7 +1,8 @@
 //! A call whose buffers MPI cannot have as they are: stage in, call, stage out.
 
 use super::stand_in::{Changes, StandIn};
-use super::{Transfers, Use, after_caller, until_true};
+use super::buffer::until_true;
+use super::{Transfers, Use, after_caller};
 use crate::abi::{Arg, Call, Mpi, Result};
 use crate::cuda::{self, Kind, Memory, Moment, OneStep};
 use crate::report::{self, Route, Span};

@@ -11,7 +11,7 @@ mod shadow;
 mod stand_in;
 mod usage;
 
-pub use buffer::{Staging, after_caller, complete, until_true};
+pub use buffer::{Staging, after_caller, complete};
 pub use call::Staged;
 pub use pending::{Pending, Persistent, Shared, Underway};
 pub use usage::{Use, Which};

@@ -1,8 +1,8 @@
 //! A staged call that goes on after it has returned.
 
-use super::{Staged, until_true};
+use super::Staged;
 use crate::abi::{Handle, Mpi, Result};
-use crate::request::{Operation, Outcome, Step};
+use crate::request::{self, Operation, Outcome, Step};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -59,10 +59,7 @@ pub fn advance(mpi: &Mpi, shared: &Shared) -> Step {
 }
 
 pub fn finish(mpi: &'static Mpi, shared: &Shared) -> Result<()> {
-    until_true(mpi, || match advance(mpi, shared) {
-        Step::Done(outcome) => outcome.result.map(|()| true),
-        _ => Ok(false),
-    })
+    request::step_until_done(mpi, || advance(mpi, shared)).result
 }
 
 pub struct Pending {

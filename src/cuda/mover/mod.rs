@@ -10,7 +10,7 @@ mod linger;
 pub(super) mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
 use std::time::Instant;
 
 use once_cell::sync::OnceCell;
@@ -97,6 +97,8 @@ struct State {
     launches: u32,
     next_worker: u32,
     linger: Linger,
+    /// The count of jobs when a wait last found them all done.
+    idle_at: u64,
     broken: bool,
 }
 
@@ -130,6 +132,9 @@ impl Gpu {
         if worth == Worth::ASharedLaunch && !lingers {
             return None;
         }
+        if self.time_sliced() {
+            HOLDS_CARD.store(true, Ordering::Relaxed);
+        }
         let number = state.jobs;
         if was_open && mover.outcome(number - 1).is_some() {
             state.linger.paid_off();
@@ -162,7 +167,40 @@ impl Gpu {
     }
 }
 
+/// Whether a mover may be lingering on a time-sliced card.
+static HOLDS_CARD: AtomicBool = AtomicBool::new(false);
+
+/// For a rank that waits: ends a kernel that keeps a time-sliced card from the rank that it waits for.
+/// Unless `at_once`, that takes two calls, so that the wait for a job's end does not count.
+#[inline]
+pub fn release_card(at_once: bool) {
+    if HOLDS_CARD.load(Ordering::Relaxed) {
+        HOLDS_CARD.store(false, Ordering::Relaxed);
+        super::gpu::for_each(|gpu| {
+            if let Some(Some(mover)) = gpu.mover.started.get()
+                && !mover.dismiss(at_once)
+            {
+                HOLDS_CARD.store(true, Ordering::Relaxed);
+            }
+        });
+    }
+}
+
 impl Mover {
+    /// False if it has to be tried again.
+    fn dismiss(&self, at_once: bool) -> bool {
+        let Some(mut state) = self.state.try_lock() else {
+            return false;
+        };
+        let jobs = state.jobs;
+        let is_idle = || self.outcome(jobs.saturating_sub(1)).is_some();
+        let is_due = at_once || is_idle() && std::mem::replace(&mut state.idle_at, jobs) == jobs;
+        if is_due {
+            self.word(wire::host::DISMISSED).store(jobs, Ordering::Relaxed);
+        }
+        is_due || !self.is_open(&state)
+    }
+
     fn start(gpu: &Gpu, function: Function) -> Result<Mover> {
         let entered = gpu.enter()?;
         let stream = gpu.stream(Lane::Mover);

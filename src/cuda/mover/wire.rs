@@ -114,6 +114,8 @@ pub mod host {
     pub const RESULTS: usize = RING * JOB_BYTES;
     /// The number of the last launch that has stopped accepting jobs.
     pub const CLOSED: usize = RESULTS + RING * 8;
+    /// In 32 bits, a count of jobs after which the kernel is not to linger.
+    pub const DISMISSED: usize = CLOSED + 128;
     pub const BYTES: usize = CLOSED + 4096;
 }
 

@@ -19,6 +19,7 @@ pub(super) fn dispatch(k: &mut Ptx, launch: &Launch) {
             "ld.volatile.global.u32",
             launch.device.at(device::FINISHED)
         );
+        let dismissed_at = op!(k, "ld.volatile.global.u32", launch.host.at(host::DISMISSED));
         let forwarded = forward(k, launch);
         let taken = op!(k, "sub.u32", launch.cursor, first_job);
 
@@ -33,7 +34,9 @@ pub(super) fn dispatch(k: &mut Ptx, launch: &Launch) {
         k.guarded(busy, |k| emit!(k, "mov.u64", busy_at, time));
         let lingered = has_lasted(k, busy_at, launch.linger_ns);
         let idle = op!(k, "not.pred", busy);
-        let unneeded = op!(k, "and.pred", idle, lingered);
+        let dismissed = op!(k, "setp.eq.u32", dismissed_at, launch.cursor);
+        let free_to_go = op!(k, "or.pred", lingered, dismissed);
+        let unneeded = op!(k, "and.pred", idle, free_to_go);
         // Steady traffic must not hold up a thread that synchronises the device.
         let old = has_lasted(k, started, launch.lifetime_ns);
         let half_full = op!(k, "setp.ge.u32", taken, RING / 2);
