@@ -98,6 +98,13 @@ impl Incoming {
         self.board.envelope(self.number).bytes.load(Relaxed) as usize
     }
 
+    /// Whether it will come whatever the sender's application does.
+    pub fn is_under_way(&self) -> bool {
+        let lead = self.board.envelope(self.number).lead.load(Relaxed) as usize;
+        // A damaged envelope is reported when it is opened.
+        lead / ENVELOPES != self.sender() || self.board.envelope(lead).progress.has_begun()
+    }
+
     pub fn route(&self) -> Route {
         if self.has(ON_DEVICE) {
             Route::ExpressDevice

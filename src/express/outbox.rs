@@ -289,6 +289,11 @@ impl Outgoing {
             .fetch_or(WITHDRAWN, Release);
     }
 
+    /// Gives the readers an error in place of the payload.
+    pub fn fail(&self) {
+        self.slot.progress.fail();
+    }
+
     /// Writes the payload. If that fails, the readers get an error too.
     pub fn put(self, from: &Region) -> Result<Transfer> {
         Ok(transfer::put(from, &self.slot)?.keeping(self))

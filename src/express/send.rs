@@ -6,12 +6,12 @@ use super::inbox::Address;
 use super::outbox::{Allowance, Outgoing};
 use super::views;
 use crate::abi::{Envelope, Handle, Mpi, Result, SendMode};
-use crate::config;
-use crate::cuda::OneStep;
+use crate::cuda::{self, Moment, OneStep};
 use crate::layout::Region;
 use crate::report::{self, Span};
 use crate::request::{Operation, Outcome, Step};
 use crate::transfer::Transfer;
+use crate::{config, staged};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -41,7 +41,12 @@ pub fn lands_on_device(to: Envelope) -> bool {
 }
 
 /// Starts the send, or gives `None` where it has to take another route.
-pub fn send(mpi: &Mpi, mode: SendMode, from: &Region, to: Envelope) -> Result<Option<Sending>> {
+pub fn send(
+    mpi: &'static Mpi,
+    mode: SendMode,
+    from: &Region,
+    to: Envelope,
+) -> Result<Option<Sending>> {
     let Some(comm) = Comm::of(to.comm) else {
         return Ok(None);
     };
@@ -54,7 +59,7 @@ pub fn send(mpi: &Mpi, mode: SendMode, from: &Region, to: Envelope) -> Result<Op
     if !suits || board.seat(seat).listens.load(Acquire) == 0 || !pair.no_empty_in_flight(to.tag) {
         return Ok(None);
     }
-    let _step = OneStep::begin();
+    let step = OneStep::begin();
     views::answer_offers(board);
     let allowance = Allowance {
         host_bytes: config::get().pinned_limit,
@@ -76,7 +81,7 @@ pub fn send(mpi: &Mpi, mode: SendMode, from: &Region, to: Envelope) -> Result<Op
             tag: to.tag,
         },
     );
-    // The notice goes first, so that the receiver's launch overlaps ours.
+    // The notice goes first, so that it is matched while we ask about the application's kernels.
     let notice = match mpi.isend(mode, mpi.empty_message(), to) {
         Ok(notice) => notice,
         Err(error) => {
@@ -86,8 +91,15 @@ pub fn send(mpi: &Mpi, mode: SendMode, from: &Region, to: Envelope) -> Result<Op
     };
     drop(order);
     let span = report::message(outgoing.route(), from.bytes);
-    let put = outgoing
-        .put(from)
+    let ordered = if cuda::caller_idle(from.memory, Moment::now()) == Ok(true) {
+        Ok(())
+    } else {
+        drop(step);
+        staged::after_caller(mpi, from.memory)
+    };
+    let put = ordered
+        .inspect_err(|_| outgoing.fail())
+        .and_then(|()| outgoing.put(from))
         .inspect_err(|_| drop(mpi.free_request(notice)))?;
     Ok(Some(Sending {
         notice: Some(notice),

@@ -176,7 +176,7 @@ enum Target {
 
 enum State {
     Matching(Match, Target),
-    /// It waits for the application's kernels.
+    /// It waits for the kernels of either rank's application.
     Arrived(Arrival, Target),
     Landing(Transfer, Outcome, Span),
     Ended,
@@ -270,7 +270,22 @@ impl Operation for Receive {
                 self.state = State::Arrived(arrival, target);
             }
         }
-        if let State::Arrived(Arrival { status, .. }, _) = self.state {
+        if let State::Arrived(
+            Arrival {
+                status,
+                ref payload,
+                ..
+            },
+            _,
+        ) = self.state
+        {
+            if payload
+                .as_ref()
+                .is_some_and(|payload| !payload.is_under_way())
+            {
+                let _ = self.is_ordered();
+                return Step::Waiting;
+            }
             let _step = OneStep::begin();
             let idle = self.is_ordered();
             if matches!(idle, Ok(false)) {

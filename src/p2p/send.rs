@@ -94,12 +94,12 @@ impl Outbound {
             way,
         } = self;
         if let Way::Offered(region) | Way::Withheld(region) = &way {
-            staged::after_caller(mpi, region.memory)?;
             let is_worth_it = region.memory.on_device() || region.bytes >= HOST_SEND_FROM;
             if is_worth_it && let Some(mut sending) = express::send(mpi, mode, region, to)? {
                 request::wait_until(mpi, || (!detach || sending.has_left()).then_some(()));
                 return Ok(Box::new(sending));
             }
+            staged::after_caller(mpi, region.memory)?;
         }
         let offer = |message, memory, bytes| {
             route::offer_send(mpi, to.comm, memory, bytes, || mpi.isend(mode, message, to))

@@ -10,7 +10,8 @@ mod table;
 
 pub use held::{Hold, free_when_unheld};
 pub use progress::{
-    drive_mpi, finish, land_freed, own_comm, start_driving, step_until_done, sweep, wait_until, wind_up,
+    drive_mpi, finish, land_freed, own_comm, start_driving, step_until_done, sweep, wait_until,
+    wind_up,
 };
 pub use table::{
     Collect, Polled, Ticket, cancel, collect, find, forget_scope, free, has_background, has_tokens,

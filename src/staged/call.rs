@@ -1,7 +1,7 @@
 //! A call whose buffers MPI cannot have as they are: stage in, call, stage out.
 
-use super::stand_in::{Changes, StandIn};
 use super::buffer::until_true;
+use super::stand_in::{Changes, StandIn};
 use super::{Transfers, Use, after_caller};
 use crate::abi::{Arg, Call, Mpi, Result};
 use crate::cuda::{self, Kind, Memory, Moment, OneStep};

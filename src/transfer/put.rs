@@ -16,6 +16,7 @@ use crate::layout::Region;
 /// memory, the copy is made before this returns, and readers can follow it.
 pub fn put(from: &Region, slot: &Slot) -> Result<Transfer> {
     let progress = slot.progress;
+    progress.begin();
     let Some(mut transfer) = start(from, slot).inspect_err(|_| progress.fail())? else {
         return Ok(Transfer::done());
     };

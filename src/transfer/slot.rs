@@ -14,6 +14,7 @@ pub struct Progress {
     /// Bytes from the start of the slot that are written. The GPU stores it too.
     pub(super) ready: AtomicU64,
     stamped: AtomicU8,
+    begun: AtomicBool,
     failed: AtomicBool,
     _rest_of_cache_line: [u64; 6],
 }
@@ -31,6 +32,7 @@ impl Progress {
     /// For the writer, before it tells a reader. The last put with it must have ended.
     pub fn reset(&self) {
         self.stamped.store(0, Ordering::Relaxed);
+        self.begun.store(false, Ordering::Relaxed);
         self.failed.store(false, Ordering::Relaxed);
         self.ready.store(0, Ordering::Release);
     }
@@ -38,6 +40,15 @@ impl Progress {
     /// Makes the readers that still wait return an error.
     pub fn fail(&self) {
         self.failed.store(true, Ordering::Release);
+    }
+
+    pub(super) fn begin(&self) {
+        self.begun.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the writer has stopped waiting for its application, so that the slot will be written or fail.
+    pub fn has_begun(&self) -> bool {
+        self.begun.load(Ordering::Relaxed) || self.failed.load(Ordering::Relaxed)
     }
 
     pub(super) fn publish(&self, bytes: usize) {

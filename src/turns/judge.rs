@@ -36,7 +36,10 @@ impl Judge {
     pub fn new(now: u64) -> Judge {
         Judge {
             takes_turns: false,
-            measurement: Measurement { since: now, ..Measurement::default() },
+            measurement: Measurement {
+                since: now,
+                ..Measurement::default()
+            },
             left_at: now,
             to_beat: None,
             next_trial: now,
@@ -53,7 +56,11 @@ impl Judge {
     }
 
     pub fn enter(&mut self, now: u64, counts: bool) {
-        let Measurement { since, calls, in_program } = &mut self.measurement;
+        let Measurement {
+            since,
+            calls,
+            in_program,
+        } = &mut self.measurement;
         *in_program += now - self.left_at;
         self.left_at = now;
         *calls += u64::from(counts);
@@ -61,7 +68,10 @@ impl Judge {
         if time < SHORTEST || calls < FEWEST_CALLS {
             return;
         }
-        self.measurement = Measurement { since: now, ..Measurement::default() };
+        self.measurement = Measurement {
+            since: now,
+            ..Measurement::default()
+        };
         let pace = time as f64 / calls as f64;
         if let Some(to_beat) = self.to_beat.take() {
             let loss = ((pace - to_beat).abs() * calls as f64).max(time as f64 / 4.0);
@@ -70,14 +80,20 @@ impl Judge {
         } else if self.takes_turns && in_program / calls < PROMISING.start / 4 {
             // The program has moved on to something else.
             (self.takes_turns, self.next_trial) = (false, now);
-        } else if now >= self.next_trial && (self.takes_turns || PROMISING.contains(&(in_program / calls))) {
+        } else if now >= self.next_trial
+            && (self.takes_turns || PROMISING.contains(&(in_program / calls)))
+        {
             self.takes_turns = !self.takes_turns;
             self.to_beat = Some(pace);
         }
     }
 
     fn conclude(&mut self, tried: f64, usual: f64) {
-        let (with, without) = if self.takes_turns { (tried, usual) } else { (usual, tried) };
+        let (with, without) = if self.takes_turns {
+            (tried, usual)
+        } else {
+            (usual, tried)
+        };
         let turns_pay = with < without * (1.0 - LEAST_GAIN);
         self.patience = if turns_pay == self.takes_turns {
             PATIENCE.start

@@ -7,8 +7,8 @@
 
 mod judge;
 
-use crate::sync::{self, Guarded};
 use crate::config;
+use crate::sync::{self, Guarded};
 use judge::Judge;
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::Once;
@@ -114,14 +114,20 @@ pub fn enter(counts: bool) {
 /// After such a call. `spin` polls until there is an answer.
 pub fn leave(spin: impl FnOnce(&mut dyn FnMut() -> Option<bool>) -> bool) {
     let player = PLAYER.with(|player| player.as_ref().map(|player| (player.token, player.seat)));
-    let has_turn = player.is_some_and(|(token, seat)| token.is_in_force(now) && spin(&mut wish(token, seat)));
+    let has_turn =
+        player.is_some_and(|(token, seat)| token.is_in_force(now) && spin(&mut wish(token, seat)));
     HAS_TURN.store(has_turn, Relaxed);
     with_judge(|judge, _| judge.leave(now()));
 }
 
 fn with_judge(action: impl FnOnce(&mut Judge, &Token)) {
     PLAYER.with(|player| {
-        if let Some(Player { token, judge: Some(judge), .. }) = player {
+        if let Some(Player {
+            token,
+            judge: Some(judge),
+            ..
+        }) = player
+        {
             action(judge, token);
         }
     });
@@ -146,7 +152,10 @@ mod tests {
     #[test]
     fn a_turn_is_one_ranks_until_it_runs_out() {
         let (turn, in_force_until) = Default::default();
-        let token = Token { turn, in_force_until };
+        let token = Token {
+            turn,
+            in_force_until,
+        };
         assert!(token.claim(4095, 100, 200));
         assert!(!token.claim(0, 150, 300));
         assert!(token.claim(4095, 150, 160));

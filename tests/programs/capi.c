@@ -4,7 +4,6 @@
 
 #define BYTES 5000
 
-CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument);
 
 static void linger(void *unused) {
     (void)unused;

@@ -1,6 +1,7 @@
 /* What applications do with CUDA around their MPI calls. Two ranks. */
 #include "p2p.h"
 #include <sys/wait.h>
+#include <unistd.h>
 
 static const CUstream LEGACY_STREAM = NULL;
 static CUdeviceptr ballast;
@@ -86,6 +87,34 @@ static void receive_after_unfinished_work(void) {
             buffer_free(saved);
             buffer_free(junk);
         }
+}
+
+static void await_file(void *name) {
+    while (access(name, F_OK))
+        usleep(100);
+}
+
+/* The sender's work ends only after the receiver's probes have returned. */
+static void a_freed_receive_does_not_wait_for_the_senders_work(void) {
+    buffer data = buffer_filled(DEVICE, 200, rank);
+    MPI_Request request;
+    if (rank == 1) {
+        if (!host_only())
+            CU(cuLaunchHostFunc, LEGACY_STREAM, await_file, "probed");
+        signal_to(0);
+        MPI_Ssend(data.at, 200, MPI_BYTE, 0, 0, WORLD);
+        signal_to(0);
+    } else {
+        MPI_Irecv(data.at, 200, MPI_BYTE, 1, 0, WORLD, &request);
+        MPI_Request_free(&request);
+        await(1);
+        for (int i = 0; i < 50; i++, usleep(1000))
+            MPI_Iprobe(1, SIGNAL_TAG, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+        CHECK(!fclose(fopen("probed", "w")));
+        await(1);
+    }
+    CHECK_PATTERN(data, 1, 200);
+    buffer_free(data);
 }
 
 static void exchange_after_unfinished_work(void) {
@@ -206,6 +235,7 @@ int main(void) {
     warm_up();
     RUN(send_after_unfinished_work);
     RUN(receive_after_unfinished_work);
+    RUN(a_freed_receive_does_not_wait_for_the_senders_work);
     RUN(exchange_after_unfinished_work);
     RUN(other_calls_after_unfinished_work);
     RUN(the_current_context_is_left_alone);

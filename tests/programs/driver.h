@@ -53,6 +53,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context);
 CUresult cuCtxSynchronize(void);
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamSynchronize(CUstream stream);
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes);
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);

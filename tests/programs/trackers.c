@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument);
 CUresult cuStreamBeginCapture_v2(CUstream stream, int mode);
 CUresult cuStreamEndCapture(CUstream stream, void **graph);
 CUresult cuGraphDestroy(void *graph);

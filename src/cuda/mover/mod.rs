@@ -196,7 +196,8 @@ impl Mover {
         let is_idle = || self.outcome(jobs.saturating_sub(1)).is_some();
         let is_due = at_once || is_idle() && std::mem::replace(&mut state.idle_at, jobs) == jobs;
         if is_due {
-            self.word(wire::host::DISMISSED).store(jobs, Ordering::Relaxed);
+            self.word(wire::host::DISMISSED)
+                .store(jobs, Ordering::Relaxed);
         }
         is_due || !self.is_open(&state)
     }

@@ -22,16 +22,30 @@ pub fn cases(suite: &mut Suite) {
     suite.add("late-cuda-freed", DEBIAN, late("free"));
 
     let turns = |expected: bool| {
-        let logged = job("turns.c").ranks(3).env("MPISTAGE_LOG", "info").may_log();
+        let logged = job("turns.c")
+            .ranks(3)
+            .env("MPISTAGE_LOG", "info")
+            .may_log();
         logged.check(move |outcome| {
-            let tried = outcome.log().iter().any(|line| line.contains("taking turns"));
+            let tried = outcome
+                .log()
+                .iter()
+                .any(|line| line.contains("taking turns"));
             anyhow::ensure!(tried == expected, "turns tried: {tried}");
             Ok(())
         })
     };
     suite.add("turns", DEBIAN, turns(true).sim_only());
-    suite.add("no-turns-under-mps", &["mpich4"], turns(false).variant(Variant::Mps).sim_only());
-    suite.add("turns-off", &["mpich4"], turns(false).env("MPISTAGE_TAKE_TURNS", "off"));
+    suite.add(
+        "no-turns-under-mps",
+        &["mpich4"],
+        turns(false).variant(Variant::Mps).sim_only(),
+    );
+    suite.add(
+        "turns-off",
+        &["mpich4"],
+        turns(false).env("MPISTAGE_TAKE_TURNS", "off"),
+    );
     suite.add("turns-on-any-card", &["openmpi4"], job("turns.c").ranks(3));
 
     let random =
