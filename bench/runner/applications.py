@@ -18,6 +18,8 @@ from .suites import WITHOUT
 PROGRAMS = Path(__file__).resolve().parent.parent / "applications"
 AWARE_OFF = "gpu/aware off"
 LAMMPS_INPUTS = {"lj": "", "eam": "", "rhodo": "neigh half newton on"}
+# These take a tenth of a second, in which one-time costs and chance weigh much.
+FURTHER_RUNS = {"lj": 5, "eam": 5}
 JOB_SECONDS = 40
 # Atomic additions reorder sums from run to run. Stale halos move the energies by about 1%.
 THERMO_TOLERANCE = 1e-4
@@ -78,9 +80,12 @@ def deviation(
     return worst
 
 
+def loop_times(output: str) -> list[float]:
+    return list(map(float, re.findall(r"^Loop time of (\S+)", output, re.MULTILINE)))
+
+
 def loop_seconds(output: str) -> float | None:
-    found = re.search(r"^Loop time of (\S+)", output, re.MULTILINE)
-    return float(found[1]) if found else None
+    return next(iter(loop_times(output)), None)
 
 
 def record_lammps(
@@ -96,6 +101,8 @@ def record_lammps(
     if status == "ok" and got and (seconds := loop_seconds(outcome.output)):
         values = {"seconds": seconds, "energy": got["TotEng"][-1]}
         values["deviation"] = deviation(got, wanted)
+        if further := loop_times(outcome.output)[1:]:
+            values["further"] = statistics.median(further)
         status = "ok" if values["deviation"] <= THERMO_TOLERANCE else "wrong"
         status = status if wanted else "unchecked"
     elif status == "ok":
@@ -109,8 +116,12 @@ def lammps_input(session: Session, script: str, ranks: int, unaided: bool) -> No
 
     def start(on: str, aware: str, environment: Mapping[str, str]) -> Outcome:
         words = f"-k on g 1 -sf kk -pk kokkos gpu/aware {aware} {LAMMPS_INPUTS[script]}".split()
-        program = [str(folder / "lmp"), *words, "-log", "none", "-in", f"in.{script}"]
-        return launch(session, on, ranks, program, environment, folder)
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(f"include in.{script}\n")
+            file.write("run 100\n" * FURTHER_RUNS.get(script, 0))
+            file.flush()
+            program = [str(folder / "lmp"), *words, "-log", "none", "-in", file.name]
+            return launch(session, on, ranks, program, environment, folder)
 
     outcomes = {AWARE_OFF: start("host", "off", {})}
     outcomes[MPISTAGE] = start("host", "on", session.preload())

@@ -172,27 +172,33 @@ def limits(run: Run) -> list[Table]:
     return [by_card("Overhead and footprint", columns), start_up(run)]
 
 
+def lammps_times(run: Run, ours: Result, figure: str) -> list[str]:
+    results = [rival(run, ours, name) for name in run.distinct("contestant")]
+    others = [r.value(figure) for r in results if r and r is not ours]
+    ratio = quotient(min(filter(None, others), default=None), ours.value(figure))
+    return [
+        f"{CARDS[ours.card]}, {label(ours)}",
+        *(cell(r, figure) for r in results),
+        at_least(1.0, ratio),
+    ]
+
+
 def lammps(run: Run) -> list[Table]:
-    names = run.distinct("contestant")
-    header = ["", *names, "best other / mpistage", "final TotEng", "deviation"]
-    table = Table(
-        f"LAMMPS loop time in seconds; output compared with {AWARE_OFF}", header
+    header = ["", *run.distinct("contestant"), "best other / mpistage"]
+    first = Table(
+        f"LAMMPS loop time in seconds; output compared with {AWARE_OFF}",
+        [*header, "final TotEng", "deviation"],
     )
+    further = Table("The median of further runs of 100 steps in the same job", header)
     for ours in run.select(contestant=MPISTAGE):
-        results = [rival(run, ours, name) for name in names]
-        others = [r.value("seconds") for r in results if r and r is not ours]
-        ratio = quotient(min(filter(None, others), default=None), ours.value("seconds"))
-        line = [
-            f"{CARDS[ours.card]}, {label(ours)}",
-            *(cell(r, "seconds") for r in results),
+        checks = [
+            format(ours.values[name], style) if name in ours.values else "-"
+            for name, style in (("energy", ".9g"), ("deviation", ".0e"))
         ]
-        line.append(at_least(1.0, ratio))
-        for name, style in (("energy", ".9g"), ("deviation", ".0e")):
-            line.append(
-                format(ours.values[name], style) if name in ours.values else "-"
-            )
-        table.rows.append(line)
-    return [table]
+        first.rows.append([*lammps_times(run, ours, "seconds"), *checks])
+        if "further" in ours.values:
+            further.rows.append(lammps_times(run, ours, "further"))
+    return [first, further]
 
 
 def checked(run: Run) -> list[Table]:
