@@ -59,6 +59,17 @@ pub fn operate<const N: usize>(
     if !cuda::in_use() || rank == call.mpi.numbers.proc_null {
         return call.forward();
     }
+    // Open MPI's UCX component reads the operand of `MPI_NO_OP` unless it is null.
+    if let Role::Operand(buffer, op) = roles[0]
+        && call.handle(op) == call.mpi.handles.no_op
+    {
+        let pointer = Parts::new(call, buffer, 0).pointer;
+        if call.word(pointer) != 0 {
+            return call.changed(&[(pointer, 0)], |call| {
+                operate(call, roles, target, at_target)
+            });
+        }
+    }
     let remote = Parts::new(call, at_target, 1);
     let mut uses = roles.map(|role| Use {
         is_one_of_many: epoch::is_crowded(),

@@ -22,6 +22,17 @@ pub fn cases(suite: &mut Suite) {
     // A test pack's programs are built for Open MPI 4, which does not have it.
     add("partitioned", &["openmpi5"], partitioned.clone().sim_only());
 
+    // This component reads the operand of MPI_NO_OP.
+    let on_ucx = [
+        ("OMPI_MCA_osc", "ucx"),
+        ("OMPI_MCA_opal_common_ucx_tls", "any"),
+        ("OMPI_MCA_opal_common_ucx_devices", "any"),
+        ("UCX_TLS", "self,sm"),
+    ];
+    let set = |job: Job, (name, value)| job.env(name, value);
+    let on_ucx = on_ucx.into_iter().fold(staged("one_sided.c"), set);
+    suite.add("one-sided-on-ucx", &["openmpi5"], on_ucx.sim_only());
+
     let partial = &[Variant::Partial];
     suite.variants("one-sided", DEBIAN, partial, staged("one_sided.c"));
     suite.variants("files", DEBIAN, partial, staged("files.c"));
