@@ -1,7 +1,7 @@
 //! Point-to-point communication (MPI 4.1, chapter 3).
 
 use super::entry::{conclude, lacks_request};
-use crate::abi::{Arg, Call, Envelope, Form, Message, Mpi, Result, SendMode, Status, Word};
+use crate::abi::{Arg, Call, Envelope, Form, Message, Mpi, Result, SendMode, Word};
 use crate::express::{Comm, hearing};
 use crate::p2p::{self, Inbound, Outbound};
 use crate::request::{self, Hold, Operation};
@@ -120,7 +120,9 @@ fn route_receive(call: Call) -> Result<()> {
 #[inline]
 fn receive_directly(call: Call, inbound: Inbound) -> Result<()> {
     cuda::release_card(true);
-    let mut status = Status::default();
+    // After a user's error handler, MPI may report success and leave the status alone. Zeros would
+    // read as an empty message from rank 0.
+    let mut status = call.mpi.empty_status();
     let result = call.forward_with(&[(call.last(), (&mut status).word())]);
     if result.is_ok()
         && let Some(rest) = inbound.follow_up(call.mpi, status)?

@@ -65,6 +65,24 @@ static void invalid_arguments(void) {
     buffer_free(b);
 }
 
+/* MVAPICH returns success after a user's handler, with no status. That is no empty message from rank 0. */
+static void failed_receive_beside_a_waiting_message(void) {
+#ifndef MPI_ABI_VERSION
+    buffer b = buffer_filled(DEVICE, 500, 5 + rank);
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == 0)
+        MPI_Isend(b.at, b.bytes, MPI_BYTE, PEER, 0, WORLD, &request);
+    MPI_Barrier(WORLD);
+    if (rank == 1) {
+        CHECK_RAISES(MPI_Recv(b.at, -1, MPI_INT, PEER, 0, WORLD, MPI_STATUS_IGNORE), MPI_ERR_COUNT);
+        MPI_Recv(b.at, b.bytes, MPI_BYTE, PEER, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_PATTERN(b, 5, b.bytes);
+    buffer_free(b);
+#endif
+}
+
 static void buffered_send_without_room(void) {
 #ifndef OPEN_MPI /* which hangs here on host memory too */
     buffer out = buffer_new(DEVICE, MiB);
@@ -151,6 +169,7 @@ int main(void) {
         MPI_Comm_set_errhandler(WORLD, own_handler ? handler : MPI_ERRORS_RETURN);
         MPI_Comm_set_errhandler(MPI_COMM_SELF, own_handler ? handler : MPI_ERRORS_RETURN);
         RUN(invalid_arguments);
+        RUN(failed_receive_beside_a_waiting_message);
         RUN(buffered_send_without_room);
         RUN(truncation);
     }
