@@ -98,5 +98,5 @@ pub fn lead(bytes: usize) -> usize {
 /// Whether an Allreduce takes two rounds, in which a rank reads twice its buffer's size in place
 /// of once for each other rank. All ranks have to agree, so it depends on nothing else.
 pub fn reduces_in_slices(bytes: usize, ranks: usize) -> bool {
-    ranks > 2 && bytes * (ranks - 2) >= 8 << 20
+    ranks > 2 && bytes * (ranks - 2) >= 2 << 20
 }
