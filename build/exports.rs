@@ -49,7 +49,7 @@ fn write_function(out: &mut String, entry: &Entry, export: &Export, handler: &st
     writeln!(
         out,
         "static {name}_ENTRY: Function = Function {{ real: Symbol::new(\"P{name}\\0\"), \
-         form: Form::{form}, scope: Scope::{}, synchronises: {}, tells: {}, narrow: {} }};",
+         form: Form::{form}, scope: Scope::{}, learns: {}, tells: {}, narrow: {} }};",
         scope(entry),
         !entry.flag.is_empty(),
         entry.flag == "syncs",

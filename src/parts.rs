@@ -4,9 +4,6 @@ use crate::abi::{Arg, Call, Handle, Message, Mpi, Slots};
 use crate::cuda::{Kind, Memory};
 use crate::{layout, real};
 
-/// The driver reserves device addresses in aligned runs of this size.
-const RESERVATION: usize = 2 << 20;
-
 /// The arguments that describe a buffer. The first is its address.
 #[derive(Clone, Copy, Debug)]
 pub enum Buffer {
@@ -254,7 +251,7 @@ impl Parts {
         // Not an `Option`: the optimiser compares its unset half, which valgrind reports.
         let (mut found, mut last) = (Memory::HOST, (usize::MAX, self.mpi.handles.byte));
         for (index, part) in self.iter().enumerate() {
-            let place = (part.address / RESERVATION, part.datatype);
+            let place = (part.address / layout::RESERVATION, part.datatype);
             if part.count <= 0 || !is_used(index) || place == last {
                 continue;
             }

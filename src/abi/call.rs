@@ -40,14 +40,14 @@ pub struct Function {
     pub form: Form,
     pub scope: Scope<Arg>,
     /// Whether the application may learn from its return that other operations have ended.
-    pub synchronises: bool,
+    pub learns: bool,
     /// Whether another rank may learn from it how far this one has come.
     pub tells: bool,
     /// For a large-count form: the `int` form, and the arguments that differ from it.
     pub narrow: Option<(&'static Function, &'static [(Arg, Wide)])>,
 }
 
-pub type Words = SmallVec<[usize; MOST_ARGUMENTS]>;
+pub type Words = SmallVec<usize, MOST_ARGUMENTS>;
 
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -170,7 +170,7 @@ impl<'a> Call<'a> {
     /// Runs `action` on the call with some arguments replaced, as for [`Call::forward_with`].
     #[inline]
     pub fn changed<T>(&self, changes: &[(Arg, usize)], action: impl FnOnce(Call) -> T) -> T {
-        let mut words = Words::from_slice(self.words);
+        let mut words = Words::from(self.words);
         for &(arg, word) in changes {
             words[arg.0] = word;
         }
@@ -198,7 +198,7 @@ impl<'a> Call<'a> {
         action: impl FnOnce(Call) -> Result<()>,
     ) -> Result<Vec<Vec<i32>>> {
         let (function, wide) = self.function.narrow.unwrap_or((self.function, &[]));
-        let mut words = Words::from_slice(self.words);
+        let mut words = Words::from(self.words);
         let (mut pointed, mut small, mut arrays) = (None, 0i32, Vec::new());
         let fit = |count: i64| i32::try_from(count).map_err(|_| self.mpi.count_too_large(count));
         for &(arg, kind) in wide {

@@ -50,7 +50,7 @@ pub fn choose_with_target(call: Call, class: Class, uses: &[Use], target: Option
             reach: reach::of(call, class),
         }
     };
-    if on_device().all(|usage| route::is_native(call.mpi, || question(usage))) {
+    if on_device().all(|usage| route::is_native(|| question(usage))) {
         Way::Native
     } else {
         Way::Withheld {

@@ -105,7 +105,7 @@ struct Mixed<'a> {
     how: Collect,
     count: usize,
     requests: Slots,
-    tokens: SmallVec<[(usize, Ticket); 32]>,
+    tokens: SmallVec<(usize, Ticket), 32>,
     /// A copy with the tokens masked, if there are real requests among them.
     masked: Option<HandleArray>,
 }
@@ -168,7 +168,7 @@ impl<'a> Mixed<'a> {
     }
 
     /// The tokens that are done, `most` at most, and whether any other is active.
-    fn poll_tokens(&self, most: usize) -> (SmallVec<[(usize, Ticket); 4]>, bool) {
+    fn poll_tokens(&self, most: usize) -> (SmallVec<(usize, Ticket), 4>, bool) {
         let (mut done, mut active) = (SmallVec::new(), false);
         for &token in &self.tokens {
             match request::poll(self.call.mpi, token.1) {
@@ -228,7 +228,7 @@ pub fn several(call: Call, complete: impl FnOnce() -> Result<()>) -> Result<()> 
         return complete();
     };
     let count = call.int(COUNT).max(0) as usize;
-    let before: SmallVec<[Handle; 64]> = (0..count).map(|index| requests.handle(index)).collect();
+    let before: SmallVec<Handle, 64> = (0..count).map(|index| requests.handle(index)).collect();
     let result = complete();
     for (index, &handle) in before.iter().enumerate() {
         if requests.handle(index) != handle {

@@ -20,7 +20,7 @@ pub unsafe fn enter(
     };
     // SAFETY: as above.
     let call = unsafe { Call::new(mpi, function, words) };
-    let in_turn = function.synchronises && turns::apply();
+    let in_turn = function.learns && turns::apply();
     if in_turn {
         turns::enter(function.tells);
     }
@@ -44,7 +44,7 @@ fn handle(call: Call, handler: fn(Call) -> Result<()>) -> Result<()> {
     } else {
         call.forward()
     };
-    if function.synchronises {
+    if function.learns {
         request::land_freed(mpi);
         if exposed::any() {
             result = result.and(exposed::refresh_all(mpi));

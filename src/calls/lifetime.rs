@@ -59,7 +59,7 @@ fn end(call: Call, after: impl FnOnce()) -> Result<()> {
         give_back(call.mpi);
     }
     call.forward()?;
-    let _ = USERS.fetch_update(AcqRel, Acquire, |users| users.checked_sub(1));
+    let _ = USERS.try_update(AcqRel, Acquire, |users| users.checked_sub(1));
     after();
     // Not sooner, since the callbacks on MPI_COMM_SELF may still communicate.
     if is_last {

@@ -138,7 +138,7 @@ fn device_memory(call: Call, base: Arg, size: Arg) -> Option<(Region, bool)> {
     }
     job::admit_device_buffer(call.mpi);
     express::introduce(memory);
-    let is_native = route::is_native(call.mpi, || Question {
+    let is_native = route::is_native(|| Question {
         class: Class::Window,
         memory,
         bytes,

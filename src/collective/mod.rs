@@ -2,11 +2,10 @@
 
 mod neighbours;
 
-pub use crate::parts::Parts;
 pub use neighbours::Neighbours;
 
 use crate::abi::{Arg, Call, Handle, Result, Scope};
-use crate::parts::Buffer;
+use crate::parts::{Buffer, Parts};
 use crate::real;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

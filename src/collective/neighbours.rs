@@ -2,9 +2,9 @@
 
 use crate::abi::{Handle, Mpi, Result};
 use crate::real;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-pub type Ranks = SmallVec<[i32; 8]>;
+pub type Ranks = SmallVec<i32, 8>;
 
 /// The ranks behind the parts of a neighbourhood collective's buffers, in their order.
 /// `MPI_PROC_NULL` stands for a part that is neither sent nor received.
@@ -43,7 +43,7 @@ fn both(ranks: Ranks) -> (Ranks, Ranks) {
 }
 
 fn zeros(count: i32) -> Ranks {
-    smallvec![0; count.max(0) as usize]
+    (0..count).map(|_| 0).collect()
 }
 
 fn cartesian(comm: Handle) -> Result<Ranks> {

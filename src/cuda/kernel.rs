@@ -68,7 +68,7 @@ impl Function {
         parameters: &[u64],
         _: &Entered,
     ) -> Result<()> {
-        let parameters: SmallVec<[*const u64; 32]> = parameters.iter().map(ptr::from_ref).collect();
+        let parameters: SmallVec<*const u64, 32> = parameters.iter().map(ptr::from_ref).collect();
         // SAFETY: `Ptx` declares only 64-bit parameters, and the driver copies them before it returns.
         unsafe {
             driver::cuLaunchKernel(

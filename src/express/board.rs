@@ -277,7 +277,7 @@ impl Board {
             self.envelope(number).next.store(top, Relaxed);
             Some(number as u32 + 1)
         };
-        let _ = stack.0.fetch_update(Release, Relaxed, link);
+        let _ = stack.0.try_update(Release, Relaxed, link);
     }
 
     /// Empties the stack, the last pushed first.

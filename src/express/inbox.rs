@@ -46,7 +46,7 @@ fn with_queue<R>(
     action: impl FnOnce(&mut Queue) -> Option<R>,
 ) -> Option<R> {
     INBOX.with(|inbox| {
-        let arrived: SmallVec<[usize; 8]> = board.drain(&board.seat(board.own).inbox.0).collect();
+        let arrived: SmallVec<usize, 8> = board.drain(&board.seat(board.own).inbox.0).collect();
         for &number in arrived.iter().rev() {
             let incoming = Incoming { board, number };
             inbox

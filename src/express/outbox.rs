@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-type Envelopes = SmallVec<[usize; 2]>;
+type Envelopes = SmallVec<usize, 2>;
 
 struct Parcel {
     space: Space,

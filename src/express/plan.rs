@@ -5,11 +5,12 @@ use super::choice;
 use super::comm::Comm;
 use super::rounds::{Fold, Ranks, Round, Running};
 use crate::abi::{Error, Form, Handle, Message, Mpi, Result};
-use crate::collective::{Buffers, Collective, Parts, Pattern};
+use crate::collective::{Buffers, Collective, Pattern};
 use crate::cuda::Memory;
 use crate::layout::{self, Region};
+use crate::parts::{self, Parts};
 use crate::transfer::{Element, Op, Reduction};
-use crate::{job, parts, request, staged};
+use crate::{job, request, staged};
 
 /// Starts the collective if its ranks agree on the express route. Every blocking and nonblocking
 /// collective has to come here, whatever its memory, since the ranks count them.
@@ -199,7 +200,7 @@ impl<'a> Planner<'a> {
         }
         if choice::keeps_through_arena(&from) {
             round.takes.push((self.rank, to));
-            round.gives.push((from, Ranks::from_slice(&[self.rank])));
+            round.gives.push((from, Ranks::from([self.rank])));
         } else if from.bytes > 0 {
             let to = to.truncated(from.bytes);
             round.copy = Some((from, to));
@@ -217,7 +218,7 @@ impl<'a> Planner<'a> {
         } = &self.buffers;
         let (mut sent, mut received) = (self.regions(*sends)?, self.regions(*receives)?);
         let (own, root) = (self.rank as usize, self.call.root.unwrap_or(0));
-        let to = |rank: i32| Ranks::from_slice(&[rank]);
+        let to = |rank: i32| Ranks::from([rank]);
         let at =
             |regions: &[Region], index: usize| regions.get(index).cloned().ok_or_else(unsuited);
         let from_each = |received: &[Region]| -> Result<Vec<_>> {
@@ -348,7 +349,7 @@ impl<'a> Planner<'a> {
             .into_iter()
             .zip(0..)
             .filter(given)
-            .map(|(slice, rank)| (slice, Ranks::from_slice(&[rank])));
+            .map(|(slice, rank)| (slice, Ranks::from([rank])));
         let gives = gives.collect();
         Ok(Round {
             gives,

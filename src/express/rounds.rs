@@ -26,7 +26,7 @@ const ALL_IT_TAKES: Allowance = Allowance {
 /// Polls between turns of MPI's progress, which a program that only tests this request relies on.
 const DRIVE_EVERY: u32 = 32;
 
-pub type Ranks = SmallVec<[i32; 8]>;
+pub type Ranks = SmallVec<i32, 8>;
 
 #[derive(Default)]
 pub struct Round {
@@ -60,7 +60,7 @@ pub struct Running {
     operands: Vec<Option<Incoming>>,
     transfers: Vec<Transfer>,
     has_given: bool,
-    spans: SmallVec<[Span; 2]>,
+    spans: SmallVec<Span, 2>,
     polls: u32,
 }
 
@@ -114,7 +114,7 @@ impl Running {
             .iter()
             .filter(|(from, ranks)| from.bytes > 0 && !ranks.is_empty())
         {
-            let seats: SmallVec<[usize; 8]> = ranks
+            let seats: SmallVec<usize, 8> = ranks
                 .iter()
                 .filter_map(|&rank| self.comm.seat(rank))
                 .collect();
@@ -142,7 +142,7 @@ impl Running {
             return Ok(());
         };
         let mut awaited = Ranks::new();
-        let mut arrived = SmallVec::<[_; 4]>::new();
+        let mut arrived = SmallVec::<_, 4>::new();
         round.takes.retain(|(source, to)| {
             let is_next = !awaited.contains(source);
             let payload = is_next

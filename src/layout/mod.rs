@@ -19,6 +19,7 @@ use std::ops::Range;
 
 pub use buffer::{describe, is_predefined, locate, packed_twin, size};
 pub use cache::{forget, forget_all};
+pub use homes::RESERVATION;
 pub use region::{Region, Strided};
 pub use shape::{Entry, Form, Node, Overflow, Shape};
 pub use twin::Twin;

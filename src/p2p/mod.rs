@@ -42,7 +42,11 @@ fn withheld(
     let is_near =
         |other: Envelope| Comm::of(other.comm).is_some_and(|comm| comm.has_near(mpi, other.peer));
     let question = || Question {
-        class: Class::PointToPoint,
+        class: if region.is_mixed() {
+            Class::Unprobed
+        } else {
+            Class::PointToPoint
+        },
         memory,
         bytes: region.bytes,
         derived: !layout::is_predefined(mpi, message.datatype),
@@ -52,7 +56,7 @@ fn withheld(
             Reach::Anywhere
         },
     };
-    if memory.on_device() && route::is_native(mpi, question) {
+    if memory.on_device() && route::is_native(question) {
         let _counted = report::message(Route::Native, region.bytes);
         return staged::after_caller(mpi, memory).map(|()| None);
     }

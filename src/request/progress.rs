@@ -35,7 +35,7 @@ fn unnested(action: impl FnOnce()) {
 pub fn sweep(mpi: &'static Mpi) {
     if has_background() {
         unnested(|| {
-            let next: SmallVec<[Ticket; SWEEP]> =
+            let next: SmallVec<Ticket, SWEEP> =
                 TABLE.with(|table| table.next_in_background(SWEEP).collect());
             for ticket in next {
                 table::poll(mpi, ticket);

@@ -16,7 +16,6 @@ pub use key::{Files, Key};
 pub use refusal::{has_other_route, offer_send, takes_receive};
 pub use verdict::{DeviceKind, Extent, LARGEST_NATIVE, Proof, Verdict};
 
-use crate::abi::Mpi;
 use crate::config::{self, Mode, Registration};
 use crate::cuda::Memory;
 use serde::{Deserialize, Serialize};
@@ -57,7 +56,7 @@ pub struct Question {
 
 /// Whether the buffer goes to MPI untouched. The question is only asked if its answer can matter.
 #[inline]
-pub fn is_native(_: &Mpi, question: impl FnOnce() -> Question) -> bool {
+pub fn is_native(question: impl FnOnce() -> Question) -> bool {
     match config::get().mode {
         Mode::Auto => choice::is_native(question),
         mode => mode == Mode::Native,

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 const EVERYTHING: Range<usize> = 0..usize::MAX;
 
-type Memories = SmallVec<[Memory; 2]>;
+type Memories = SmallVec<Memory, 2>;
 
 enum Phase {
     /// MPI has the stand-ins.
@@ -24,7 +24,7 @@ enum Phase {
 pub struct Staged {
     // Declared, and so dropped, before the memory that its transfers use.
     phase: Phase,
-    stand_ins: SmallVec<[StandIn; 2]>,
+    stand_ins: SmallVec<StandIn, 2>,
     changes: Changes,
     /// The device memory that is read or written from the start, and that is written at the end.
     before: Memories,

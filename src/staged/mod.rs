@@ -16,4 +16,4 @@ pub use call::Staged;
 pub use pending::{Pending, Persistent, Shared, Underway};
 pub use usage::{Use, Which};
 
-type Transfers = smallvec::SmallVec<[crate::transfer::Transfer; 4]>;
+type Transfers = smallvec::SmallVec<crate::transfer::Transfer, 4>;

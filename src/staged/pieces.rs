@@ -15,7 +15,7 @@ pub struct Piece {
     pub landed: Option<u64>,
 }
 
-pub type Pieces = SmallVec<[Piece; 2]>;
+pub type Pieces = SmallVec<Piece, 2>;
 
 /// Neighbouring parts that are used alike.
 struct Run {

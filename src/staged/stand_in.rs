@@ -25,7 +25,7 @@ const SMALL_GAPS: usize = 64 << 10;
 /// A pool block takes at least a page.
 const MUCH_LESS_THAN_A_PAGE: usize = 1024;
 
-pub type Changes = SmallVec<[(Arg, usize); 6]>;
+pub type Changes = SmallVec<(Arg, usize), 6>;
 
 enum Room {
     Block(Block),
@@ -35,7 +35,7 @@ enum Room {
 pub struct StandIn {
     pieces: Pieces,
     /// Where each piece lies in the room.
-    places: SmallVec<[Region; 2]>,
+    places: SmallVec<Region, 2>,
     room: Room,
     bytes: usize,
     memory: Memory,
@@ -149,7 +149,7 @@ impl StandIn {
     pub fn land_early(&mut self, pieces: Range<usize>, transfers: &mut Transfers) -> Result<()> {
         // Hashed first, so that whatever the copy misses counts as a change.
         let chosen = self.pieces.iter().zip(&self.places).enumerate();
-        let hashes: SmallVec<[_; 1]> = (chosen.take(pieces.end).skip(pieces.start))
+        let hashes: SmallVec<_, 1> = (chosen.take(pieces.end).skip(pieces.start))
             .filter(|(_, (piece, _))| piece.landed.is_none())
             .map(|(index, (_, place))| (index, hash(place)))
             .collect();
@@ -225,7 +225,7 @@ fn moved(region: &Region, shift: usize) -> Result<Region> {
 /// data into segments by them.
 #[derive(Default)]
 struct Arguments {
-    twins: SmallVec<[Twin; 1]>,
+    twins: SmallVec<Twin, 1>,
     displaced: Vec<Displaced>,
     types: Option<HandleArray>,
     narrow: Vec<i32>,

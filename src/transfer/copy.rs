@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 use super::{Transfer, packed};
 use crate::cuda::{
@@ -65,10 +65,10 @@ pub(super) fn plan(gpu: &Gpu, from: &Region, to: &Region) -> Option<(Job, Worth)
     let mut job = Job {
         to: to.address,
         bytes: to.bytes,
-        sources: smallvec![Source {
+        sources: SmallVec::from([Source {
             address: from.address,
-            gate: None
-        }],
+            gate: None,
+        }]),
         system_scope: may_be_on_host(to.memory),
         ..Job::default()
     };

@@ -61,7 +61,7 @@ impl Token {
     fn claim(&self, seat: u64, now: u64, end: u64) -> bool {
         let is_free = |turn: u64| turn % (1 << SEAT_BITS) == seat || turn >> SEAT_BITS < now;
         let claim = |turn| is_free(turn).then_some(end << SEAT_BITS | seat);
-        self.turn.fetch_update(Relaxed, Relaxed, claim).is_ok()
+        self.turn.try_update(Relaxed, Relaxed, claim).is_ok()
     }
 }
 

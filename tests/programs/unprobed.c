@@ -59,6 +59,9 @@ static void one_type_over_host_and_device(void) {
     MPI_Type_commit(&both);
     MPI_Pack(host.at, 1, both, packed.at, 2 * BYTES, &(int){0}, WORLD);
     check_halves(packed, 1, 2);
+    buffer_clear(packed);
+    MPI_Sendrecv(host.at, 1, both, PEER, 0, packed.at, 2 * BYTES, MPI_BYTE, PEER, 0, WORLD, MPI_STATUS_IGNORE);
+    check_halves(packed, 1, 2);
     MPI_Type_free(&both);
     buffer_free(host), buffer_free(device), buffer_free(packed);
 }

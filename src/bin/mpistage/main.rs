@@ -51,22 +51,23 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    let done = |()| ExitCode::SUCCESS;
     let result = match Arguments::parse().command {
         Command::Run(arguments) => Ok(run::main(arguments)),
         Command::Info(arguments) => info::main(&arguments),
         Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Probe(arguments) => Ok(doctor::probe::main(&arguments)),
         Command::Config(arguments) => settings::main(&arguments),
-        Command::Merge(arguments) => merge::main(&arguments),
-        Command::Library => {
-            library::path().and_then(|path| print([path.as_os_str().as_bytes(), b"\n"].concat()))
-        }
+        Command::Merge(arguments) => merge::main(&arguments).map(done),
+        Command::Library => library::path()
+            .and_then(|path| print([path.as_os_str().as_bytes(), b"\n"].concat()))
+            .map(done),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "mpistage", &mut script);
-            print(script)
+            print(script).map(done)
         }
-        Command::Man { directory } => write_manual(&directory),
+        Command::Man { directory } => write_manual(&directory).map(done),
     };
     result.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
@@ -74,18 +75,17 @@ fn main() -> ExitCode {
     })
 }
 
-fn write_manual(directory: &Path) -> Result<ExitCode> {
+fn write_manual(directory: &Path) -> Result<()> {
     std::fs::create_dir_all(directory)
         .and_then(|()| clap_mangen::generate_to(Arguments::command(), directory))
-        .with_context(|| format!("cannot write to {}", directory.display()))?;
-    Ok(ExitCode::SUCCESS)
+        .with_context(|| format!("cannot write to {}", directory.display()))
 }
 
 /// Writes a result to standard output. A reader that has left, such as `head`, is no fault.
-fn print(text: impl AsRef<[u8]>) -> Result<ExitCode> {
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
     match io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(()),
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use mpistage::report::Summary;
@@ -35,7 +34,7 @@ struct Job {
     places: HashMap<u32, String>,
 }
 
-pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+pub fn main(arguments: &Arguments) -> Result<()> {
     let mut job = Job::default();
     for path in &arguments.files {
         for file in files_in(path).with_context(|| format!("cannot read {}", path.display()))? {

@@ -32,7 +32,7 @@ pub struct Gaps {
 pub struct Job {
     pub to: usize,
     pub bytes: usize,
-    pub sources: SmallVec<[Source; 2]>,
+    pub sources: SmallVec<Source, 2>,
     pub gaps: Option<Gaps>,
     pub reduction: Option<Reduction>,
     /// Stamp each grain of the destination once it is written.

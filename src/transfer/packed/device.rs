@@ -46,12 +46,12 @@ pub struct Job<'a> {
     origin: usize,
     node: Arc<Node>,
     /// Those that suit the job and have not failed at it.
-    engines: SmallVec<[Engine; 3]>,
+    engines: SmallVec<Engine, 3>,
 }
 
 impl<'a> Job<'a> {
     pub fn new(direction: Direction, region: &'a Region, linear: &'a Region) -> Job<'a> {
-        let mut engines = SmallVec::from_slice(&[Engine::Kernel]);
+        let mut engines = SmallVec::from(&[Engine::Kernel]);
         // The driver refuses a copy that leaves its allocation.
         if region.homes().is_empty() {
             engines.push(Engine::Rectangles);

@@ -37,7 +37,7 @@ impl Charge {
 
     fn new(used: &'static AtomicUsize, bytes: usize, limit: usize) -> Result<Charge> {
         let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
-        used.fetch_update(Relaxed, Relaxed, add)
+        used.try_update(Relaxed, Relaxed, add)
             .map_err(|_| OUT_OF_MEMORY)?;
         Ok(Charge(used, bytes))
     }

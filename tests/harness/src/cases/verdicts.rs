@@ -203,7 +203,12 @@ fn keeps_programs_right(mpi: &Mpi) -> Result<()> {
 }
 
 fn keeps_unprobed_calls_away(site: &Site) -> Result<()> {
-    let proofs = [("one_sided", false), ("collective", false), ("pack", true)];
+    let proofs = [
+        ("one_sided", false),
+        ("collective", false),
+        ("pack", true),
+        ("point_to_point", true),
+    ];
     let proofs = proofs.map(|(class, derived)| {
         json!({"class": class, "memory": "device", "derived": derived, "faster": [ALL_SIZES]})
     });

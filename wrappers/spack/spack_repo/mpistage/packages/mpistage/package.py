@@ -27,7 +27,7 @@ class Mpistage(MakefilePackage):
 
     requires("platform=linux")
     depends_on("c", type="build")
-    depends_on("rust@1.95:", type="build")
+    depends_on("rust@1.100:", type="build")
 
     def setup_build_environment(self, env: EnvironmentModifications) -> None:
         env.set("CARGO_HOME", str(Path(self.stage.path) / "cargo"))
