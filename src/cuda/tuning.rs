@@ -1,7 +1,8 @@
 //! Every threshold of the copy engines and the mover kernel.
 //!
 //! `examples/transfers` times other values, given as `name=value`. The figures here are its microseconds
-//! one way, on an H200 with driver 580. A value with no figure is reasoned, not measured.
+//! one way, on an H200 with driver 580; those of collectives and host ranks are the benchmark's. A value
+//! with no figure is reasoned, not measured.
 
 use once_cell::sync::OnceCell;
 use serde::Deserialize;
