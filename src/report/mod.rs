@@ -1,6 +1,7 @@
 //! What the library tells its user: the log, counters, the summary at exit and NVTX ranges.
 
 mod counters;
+pub mod identity;
 mod logger;
 mod nvtx;
 mod output;
@@ -13,9 +14,7 @@ pub use counters::{Pool, Route, Span, detour, fallback, fallbacks, held, message
 pub use summary::{Summary, Traffic};
 
 use crate::config::{self, Mode};
-
-/// Names this build in the log. The command knows its own library by it.
-pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), ", build ", env!("BUILD_HASH"));
+use identity::BUILD;
 
 /// Set by [`start`].
 static SUMMARY: OnceCell<Option<summary::Request>> = OnceCell::new();

@@ -11,8 +11,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use memchr::memmem;
 use mpistage::config;
-use mpistage::report::BUILD;
+use mpistage::report::identity;
 
 pub const NAME: &str = "libmpistage.so";
 
@@ -63,11 +64,12 @@ template.identifiers = false
 struct Carried(fn() -> Option<Cow<'static, [u8]>>);
 
 fn unpack() -> Result<PathBuf> {
-    // A target directory may also hold other versions.
+    // A target directory may also hold other builds.
+    let marks = identity::marks();
     let bytes = ASSETS
         .iter()
         .filter_map(|Carried(read)| read())
-        .find(|bytes| memchr::memmem::find(bytes, BUILD.as_bytes()).is_some())
+        .find(|bytes| marks.iter().all(|mark| memmem::find(bytes, mark).is_some()))
         .context("this command carries no copy; install mpistage again")?;
     let cache = config::user_directory("XDG_CACHE_HOME", ".cache")
         .context("there is no home directory to unpack it in; set XDG_CACHE_HOME")?;
