@@ -269,6 +269,7 @@ impl Mover {
             },
             tuning.lifetime_ns,
             tuning.patience_ns,
+            gpu.time_sliced().into(),
         ];
         self.function.launch(
             gpu.stream(Lane::Mover).handle,

@@ -13,13 +13,20 @@ pub(super) fn dispatch(k: &mut Ptx, launch: &Launch) {
     let busy_at = op!(k, "mov.u64", started);
     let leads = op!(k, "setp.eq.u32", launch.thread, 0);
     let closed = op!(k, "setp.ne.u32", first_job, first_job);
+    // Each warp that reads a word of the host's adds a trip over the bus to every round.
+    let dismissible = op!(k, "setp.ne.u64", launch.dismissible, 0);
+    let listens = op!(k, "and.pred", leads, dismissible);
+    let dismissed_at = op!(k, "mov.u32", 0);
     k.repeat(|k, end| {
         let finished = op!(
             k,
             "ld.volatile.global.u32",
             launch.device.at(device::FINISHED)
         );
-        let dismissed_at = op!(k, "ld.volatile.global.u32", launch.host.at(host::DISMISSED));
+        let word = launch.host.at(host::DISMISSED);
+        k.guarded(listens, |k| {
+            emit!(k, "ld.volatile.global.u32", dismissed_at, word)
+        });
         let forwarded = forward(k, launch);
         let taken = op!(k, "sub.u32", launch.cursor, first_job);
 
@@ -34,7 +41,8 @@ pub(super) fn dispatch(k: &mut Ptx, launch: &Launch) {
         k.guarded(busy, |k| emit!(k, "mov.u64", busy_at, time));
         let lingered = has_lasted(k, busy_at, launch.linger_ns);
         let idle = op!(k, "not.pred", busy);
-        let dismissed = op!(k, "setp.eq.u32", dismissed_at, launch.cursor);
+        let is_last = op!(k, "setp.eq.u32", dismissed_at, launch.cursor);
+        let dismissed = op!(k, "and.pred", listens, is_last);
         let free_to_go = op!(k, "or.pred", lingered, dismissed);
         let unneeded = op!(k, "and.pred", idle, free_to_go);
         // Steady traffic must not hold up a thread that synchronises the device.

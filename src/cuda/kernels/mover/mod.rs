@@ -23,6 +23,8 @@ struct Launch {
     linger_ns: Reg,
     lifetime_ns: Reg,
     patience_ns: Reg,
+    /// Not zero if the host may cut the lingering short.
+    dismissible: Reg,
     thread: Reg,
     /// The number of the next job.
     cursor: Reg,
@@ -31,8 +33,15 @@ struct Launch {
 fn mover(k: &mut Ptx) {
     // Leaves room for the kernels of several ranks on one card.
     k.launch_bounds(THREADS, 8);
-    let [host, device, number, linger_ns, lifetime_ns, patience_ns] =
-        [(); 6].map(|()| k.parameter());
+    let [
+        host,
+        device,
+        number,
+        linger_ns,
+        lifetime_ns,
+        patience_ns,
+        dismissible,
+    ] = [(); 7].map(|()| k.parameter());
     let previous = op!(k, "add.u64", number, 1);
     let previous_end = end_record(k, device, previous);
     let cursor = op!(k, "ld.volatile.global.u32", previous_end.at(0));
@@ -44,6 +53,7 @@ fn mover(k: &mut Ptx) {
         linger_ns,
         lifetime_ns,
         patience_ns,
+        dismissible,
         thread,
         cursor,
     };
