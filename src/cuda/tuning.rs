@@ -31,7 +31,7 @@ pub struct Tuning {
     /// It lingers only if the last job was this recent.
     pub busy_gap_ns: u64,
     /// How long it holds on to a time-sliced card, where the next job would wait for two context switches.
-    /// A loop of 16 MiB broadcasts takes about 70 with it and 307 without. Longer slows other rows.
+    /// A loop of 16 MiB broadcasts takes 307 without it. On an H100: 97, 82 and 81 with 12, 25 and 60 µs.
     pub sliced_linger_ns: u64,
     /// How long one launch accepts jobs, and so the longest that it holds up a device synchronise.
     pub lifetime_ns: u64,
@@ -53,8 +53,8 @@ pub struct Tuning {
     pub bus_chunk_max: usize,
     /// What the CPU writes to a slot between two updates of its progress.
     pub host_chunk: usize,
-    /// From this size the CPU's copies of a message bypass its cache: 100 MB to a host rank takes 13,000
-    /// against 15,000. At 1 MiB it is slower.
+    /// From this size the CPU's copies of a message bypass its cache: beside an H100, 1 MiB to a host rank
+    /// takes 93 against 107.
     pub stream_from: usize,
     /// The least that a reader copies over the bus before the message is complete.
     pub piece_min: usize,
@@ -73,7 +73,7 @@ impl Default for Tuning {
             discard_from: 4 << 20,
             linger_ns: 15_000,
             busy_gap_ns: 40_000,
-            sliced_linger_ns: 12_000,
+            sliced_linger_ns: 25_000,
             lifetime_ns: 1_000_000,
             patience_ns: 100_000,
             kernel_bus_bytes: 64 << 10,
@@ -84,7 +84,7 @@ impl Default for Tuning {
             bus_chunk_min: 256 << 10,
             bus_chunk_max: 2 << 20,
             host_chunk: 64 << 10,
-            stream_from: 8 << 20,
+            stream_from: 512 << 10,
             piece_min: 128 << 10,
             cpu_combine_bytes: 256 << 10,
         }
