@@ -38,8 +38,7 @@ fn side_by_side(mpi: &Mpi) -> Result<()> {
 }
 
 pub fn cases(suite: &mut Suite) {
-    // Under MPS a process gets two hardware queues, and the busy stream would hold up those that share its.
-    let all = Job::new("trackers.c").env("CUDA_DEVICE_MAX_CONNECTIONS", 8);
+    let all = Job::new("trackers.c");
     suite.variants("all", DEBIAN, &[Variant::Auto], all.clone());
     let four_gpus = never_exports_user_memory(all.clone()).env("CUDA_SIM_GPUS", 4);
     suite.add("four-gpus", &["openmpi4"], four_gpus);
