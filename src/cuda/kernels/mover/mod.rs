@@ -33,29 +33,19 @@ struct Launch {
 fn mover(k: &mut Ptx) {
     // Leaves room for the kernels of several ranks on one card.
     k.launch_bounds(THREADS, 8);
-    let [
-        host,
-        device,
-        number,
-        linger_ns,
-        lifetime_ns,
-        patience_ns,
-        dismissible,
-    ] = [(); 7].map(|()| k.parameter());
+    let [host, device, number] = [(); 3].map(|()| k.parameter());
     let previous = op!(k, "add.u64", number, 1);
     let previous_end = end_record(k, device, previous);
-    let cursor = op!(k, "ld.volatile.global.u32", previous_end.at(0));
-    let thread = op!(k, "mov.u32", "%tid.x");
     let launch = Launch {
         host,
         device,
         number,
-        linger_ns,
-        lifetime_ns,
-        patience_ns,
-        dismissible,
-        thread,
-        cursor,
+        linger_ns: k.parameter(),
+        lifetime_ns: k.parameter(),
+        patience_ns: k.parameter(),
+        dismissible: k.parameter(),
+        cursor: op!(k, "ld.volatile.global.u32", previous_end.at(0)),
+        thread: op!(k, "mov.u32", "%tid.x"),
     };
     let block = op!(k, "mov.u32", "%ctaid.x");
     let dispatches = op!(k, "setp.eq.u32", block, 0);
