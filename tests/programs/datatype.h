@@ -37,10 +37,10 @@ HELPER MPI_Count size_of(MPI_Datatype type) {
     return size;
 }
 
-/* MPICH before 4.2 on UCX, and MVAPICH 4.1, fail a receive with gaps if a fragment of the message ends inside a
- * predefined type. No twin can keep an MPI_SHORT_INT whole, and a sender without gaps keeps nothing whole. */
+/* MPICH before 4.2 on UCX fails a receive with gaps if a fragment of the message ends inside a predefined
+ * type. No twin can keep an MPI_SHORT_INT whole, and a sender without gaps keeps nothing whole. */
 HELPER int mpi_needs_whole_elements(void) {
-    return (10 * MPI_VERSION + MPI_SUBVERSION < 41 && mpi_is("ch4:ucx")) || mpi_is("MVAPICH");
+    return 10 * MPI_VERSION + MPI_SUBVERSION < 41 && mpi_is("ch4:ucx");
 }
 
 /* How many bytes `count` elements span, and from which offset. */
